@@ -1,0 +1,17 @@
+cmake_minimum_required(VERSION 3.22)
+project(ranktape VERSION 0.1.0 LANGUAGES C CXX)
+
+option(RANKTAPE_TESTS "Build the tests" ON)
+
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+foreach(folder traces kernels sim check replay runtime/record runtime/virtual runtime/launch cli
+               python)
+  add_subdirectory(${folder})
+endforeach()
+
+if(RANKTAPE_TESTS)
+  add_subdirectory(properties)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,69 @@
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+# The build tree has the layout of an installation, so the command finds its parts one way.
+set(RANKTAPE_PARTS_DIR lib/ranktape)
+
+add_library(ranktape_options INTERFACE)
+target_compile_options(ranktape_options INTERFACE -Wall -Wextra -Wshadow
+                                                  -Wno-missing-field-initializers)
+target_compile_definitions(ranktape_options INTERFACE RANKTAPE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(ranktape_options INTERFACE Threads::Threads)
+
+# A target sees only the headers of its own folder and of the targets that it links. That is how
+# the build enforces the layering in docs/architecture.md.
+function(ranktape_expose_folder target scope)
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  string(REPLACE "/" "_" name ${folder})
+  set(root ${PROJECT_BINARY_DIR}/include/${name})
+  get_filename_component(parent ${root}/${folder} DIRECTORY)
+  file(MAKE_DIRECTORY ${parent})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/${folder} SYMBOLIC)
+  target_include_directories(${target} ${scope} ${root})
+endfunction()
+
+# ranktape_library(NAME SOURCES ... [USES ...])
+function(ranktape_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
+  add_library(${name} STATIC ${ARG_SOURCES})
+  ranktape_expose_folder(${name} PUBLIC)
+  target_link_libraries(${name} PUBLIC ranktape_options ${ARG_USES})
+endfunction()
+
+# ranktape_preload(NAME EXPORTS VERSION_SCRIPT SOURCES ... [USES ...])
+# A library for LD_PRELOAD. Its C++ runtime is static and hidden, since a preloaded libstdc++
+# would shadow the newer one that the job may need.
+function(ranktape_preload name)
+  cmake_parse_arguments(ARG "" "EXPORTS" "SOURCES;USES" ${ARGN})
+  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/${ARG_EXPORTS})
+  add_library(${name} SHARED ${ARG_SOURCES})
+  ranktape_expose_folder(${name} PRIVATE)
+  target_link_libraries(${name} PRIVATE ranktape_options ${ARG_USES} ${CMAKE_DL_LIBS})
+  target_link_options(${name} PRIVATE -static-libstdc++ -static-libgcc LINKER:-z,defs
+                      LINKER:-z,nodelete LINKER:--exclude-libs,ALL
+                      LINKER:--version-script=${exports})
+  set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports} LIBRARY_OUTPUT_DIRECTORY
+                                           ${PROJECT_BINARY_DIR}/${RANKTAPE_PARTS_DIR})
+  install(TARGETS ${name} LIBRARY DESTINATION ${RANKTAPE_PARTS_DIR})
+endfunction()
+
+# ranktape_test(NAME SOURCES ... [USES ...])
+function(ranktape_test name)
+  if(NOT RANKTAPE_TESTS)
+    return()
+  endif()
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
+  add_executable(${name} ${ARG_SOURCES})
+  ranktape_expose_folder(${name} PRIVATE)
+  target_link_libraries(${name} PRIVATE ranktape_options ${ARG_USES} GTest::gmock GTest::gtest_main)
+  target_compile_options(${name} PRIVATE -O0)  # optimising test bodies triples their build time
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+endfunction()
+
+if(RANKTAPE_TESTS)
+  enable_testing()
+endif()

@@ -1,0 +1,42 @@
+// Owns the machine that a job's virtual GPUs run on. It lives in the launcher.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace ranktape {
+
+struct CoordinatorStatus {
+  // The machine holds a mismatch or a certain deadlock, or work waits for a process that is gone.
+  // The tapes show why.
+  bool is_faulty = false;
+  // Set when the job is stuck only because virtual GPUs compute eagerly: a sentence for the user.
+  std::optional<std::string> simulator_limit;
+  // Of every stream's calls and their results. It holds no address, time, poll or process id.
+  std::uint64_t digest = 0;
+  // Whether a timeout, and not the seed, decided the answer to a poll.
+  bool wall_time_decided = false;
+};
+
+// Serves ranks on a thread of its own, from construction to destruction.
+class Coordinator {
+ public:
+  // Listens on a Unix socket, which the caller places in a private folder.
+  // Throws std::system_error if it cannot.
+  Coordinator(const std::filesystem::path& socket, std::uint64_t seed);
+  ~Coordinator();
+  Coordinator(const Coordinator&) = delete;
+  Coordinator& operator=(const Coordinator&) = delete;
+
+  // Thread-safe. It accounts for all that ranks had sent before the call.
+  CoordinatorStatus status() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace ranktape

@@ -1,0 +1,15 @@
+// The environment variables through which the launcher configures a job's processes.
+#pragma once
+
+namespace ranktape::environment {
+
+// The local folder that tapes are written to. Without it nothing is recorded.
+inline constexpr const char* kTrace = "RANKTAPE_TRACE";
+// The id of the launcher's own tape, in decimal.
+inline constexpr const char* kLauncher = "RANKTAPE_LAUNCHER";
+// Under `ranktape sim`: how many virtual GPUs there are, the seed, and the coordinator's socket.
+inline constexpr const char* kGpus = "RANKTAPE_GPUS";
+inline constexpr const char* kSeed = "RANKTAPE_SEED";
+inline constexpr const char* kCoordinator = "RANKTAPE_COORDINATOR";
+
+}  // namespace ranktape::environment

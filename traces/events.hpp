@@ -1,0 +1,381 @@
+// The one vocabulary: everything that a process can be seen to do.
+//
+// A call's event is written before the call is forwarded. If the call can block, or if it fails,
+// a Return of the same thread follows. Threads, streams, CUDA events, communicators, groups and
+// models are numbered densely within a process, and a number is never reused for another object.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "traces/definitions.hpp"
+#include "traces/fields.hpp"
+#include "traces/signature.hpp"
+
+namespace ranktape {
+
+using ThreadId = std::uint32_t;     // from 0
+using StreamId = std::uint32_t;     // from 1; 0 is "none"
+using CudaEventId = std::uint32_t;  // from 1
+using CommId = std::uint32_t;       // from 1; 0 is a null or unknown handle
+using EventIndex = std::uint64_t;   // an event's position on its tape, from 0
+
+// ---- Any call ----
+
+// Up to `timeout`, the value is ncclResult_t (M10). A failed CUDA call is `cuda_error`.
+enum class Result : std::uint8_t {
+  success,
+  cuda_error,
+  system_error,
+  internal_error,
+  invalid_argument,
+  invalid_usage,
+  remote_error,
+  in_progress,
+  timeout,
+  raised = 64,  // the framework threw an exception
+};
+
+constexpr bool is_failure(Result result) {
+  return result != Result::success && result != Result::in_progress;
+}
+
+// The thread's latest call came back.
+struct Return {
+  Result result = Result::success;
+  RANKTAPE_RECORD(16, result)
+};
+
+// A Call finished, on the device or in gloo.
+struct Complete {
+  EventIndex call = 0;
+  std::int32_t source = kNoPeer;  // who sent, for a receive from any source
+  RANKTAPE_RECORD(17, call, source)
+};
+
+// ---- Communication ----
+
+enum class Backend : std::uint8_t { nccl, gloo };
+
+// Joins a communicator. It blocks unless it is inside a group or `is_blocking` is false.
+struct CommCreate {
+  CommId comm = 0;
+  Backend backend = Backend::nccl;
+  std::uint64_t key = 0;  // the same on every member: a hash of the unique id (C5)
+  std::int32_t size = 0;
+  std::int32_t rank = 0;
+  std::int32_t device = -1;  // the process's ordinal; -1 for gloo
+  std::uint64_t gpu = 0;     // a hash of host and bus id (O1); 0 if unknown or if sharing is legal
+  bool is_blocking = true;
+  Ref<Stack> stack;
+  RANKTAPE_RECORD(18, comm, backend, key, size, rank, device, gpu, is_blocking, stack)
+};
+
+struct CommSplit {
+  CommId comm = 0;  // the child; 0 with colour -1
+  CommId parent = 0;
+  std::int32_t color = 0;
+  std::int32_t key = 0;
+  bool is_blocking = true;
+  Ref<Stack> stack;
+  RANKTAPE_RECORD(19, comm, parent, color, key, is_blocking, stack)
+};
+
+struct CommShrink {
+  CommId comm = 0;
+  CommId parent = 0;
+  std::vector<std::int32_t> excluded;
+  bool aborts_parent = false;
+  bool is_blocking = true;
+  Ref<Stack> stack;
+  RANKTAPE_RECORD(20, comm, parent, excluded, aborts_parent, is_blocking, stack)
+};
+
+// The place that a split gave this process. It precedes the child's first call, so that one tape
+// can be read without the others.
+struct CommBound {
+  CommId comm = 0;
+  std::int32_t size = 0;
+  std::int32_t rank = 0;
+  RANKTAPE_RECORD(21, comm, size, rank)
+};
+
+enum class Ending : std::uint8_t { finalize, destroy, abort, revoke };
+
+// Blocks.
+struct CommEnd {
+  CommId comm = 0;
+  Ending ending = Ending::destroy;
+  RANKTAPE_RECORD(22, comm, ending)
+};
+
+struct GroupStart {
+  RANKTAPE_RECORD(23)
+};
+
+struct GroupEnd {
+  bool launches = true;  // false for ncclGroupSimulateEnd
+  RANKTAPE_RECORD(24, launches)
+};
+
+// A collective, send or receive.
+struct Call {
+  CommId comm = 0;
+  StreamId stream = 0;  // 0 on gloo
+  Signature signature;
+  std::uint64_t send_address = 0;
+  std::uint64_t receive_address = 0;
+  Ref<Stack> stack;  // the native caller; none inside a span, which has the better stack
+  RANKTAPE_RECORD(25, comm, stream, signature, send_address, receive_address, stack)
+};
+
+// Blocks until a gloo call has finished (P9).
+struct WaitCall {
+  EventIndex call = 0;
+  RANKTAPE_RECORD(26, call)
+};
+
+// ---- CUDA ----
+
+enum class StreamKind : std::uint8_t {
+  non_blocking,
+  blocking,
+  legacy,      // one per device
+  per_thread,  // one per thread and device (S2)
+};
+
+// Precedes the stream's first use.
+struct StreamCreate {
+  StreamId stream = 0;
+  std::int32_t device = 0;
+  StreamKind kind = StreamKind::non_blocking;
+  RANKTAPE_RECORD(32, stream, device, kind)
+};
+
+struct StreamDestroy {
+  StreamId stream = 0;
+  RANKTAPE_RECORD(33, stream)
+};
+
+struct EventRecord {
+  CudaEventId event = 0;
+  StreamId stream = 0;
+  RANKTAPE_RECORD(34, event, stream)
+};
+
+struct EventDestroy {
+  CudaEventId event = 0;
+  RANKTAPE_RECORD(35, event)
+};
+
+struct StreamWait {
+  StreamId stream = 0;
+  CudaEventId event = 0;
+  RANKTAPE_RECORD(36, stream, event)
+};
+
+enum class Target : std::uint8_t { stream, event, device };
+
+// Blocks.
+struct Synchronize {
+  Target target = Target::stream;
+  std::uint32_t id = 0;  // a stream, an event or a device ordinal
+  RANKTAPE_RECORD(37, target, id)
+};
+
+// A query answered "finished". Other answers are not recorded.
+struct QueryDone {
+  Target target = Target::stream;
+  std::uint32_t id = 0;
+  RANKTAPE_RECORD(38, target, id)
+};
+
+enum class Memory : std::uint8_t { unknown, device, pinned, pageable };
+
+// May block (S5, S6), unless it is asynchronous between device and pinned memory.
+struct Copy {
+  StreamId stream = 0;
+  Memory from = Memory::unknown;
+  Memory to = Memory::unknown;
+  bool is_async = true;
+  std::uint64_t bytes = 0;
+  std::uint64_t from_address = 0;
+  std::uint64_t to_address = 0;
+  RANKTAPE_RECORD(39, stream, from, to, is_async, bytes, from_address, to_address)
+};
+
+enum class WorkKind : std::uint8_t {
+  kernel,  // one or more: launches that follow each other in a stream share an event
+  memset,
+  host_function,
+  graph,
+  free,  // cudaFreeAsync
+};
+
+// Other work that takes its turn in a stream.
+struct Work {
+  StreamId stream = 0;
+  WorkKind kind = WorkKind::kernel;
+  RANKTAPE_RECORD(40, stream, kind)
+};
+
+// cudaFree or cudaFreeHost of a real allocation. May block (G12).
+struct Free {
+  std::int32_t device = 0;
+  std::uint64_t address = 0;
+  RANKTAPE_RECORD(41, device, address)
+};
+
+// ---- What only the framework knows ----
+
+// The process's place in the job, known once it starts to join the default group.
+struct Identity {
+  std::int32_t rank = 0;
+  std::int32_t world_size = 0;
+  RANKTAPE_RECORD(48, rank, world_size)
+};
+
+// Written by members, before they wait for each other.
+struct GroupJoin {
+  std::uint32_t group = 0;  // from 1
+  Ref<ProcessGroup> definition;
+  Ref<Stack> stack;
+  RANKTAPE_RECORD(49, group, definition, stack)
+};
+
+// The thread's events up to the next SpanEnd carry out this operation. Spans do not nest.
+struct SpanBegin {
+  Ref<Operation> operation;
+  Ref<Stack> stack;
+  RANKTAPE_RECORD(50, operation, stack)
+};
+
+struct SpanEnd {
+  bool raised = false;
+  RANKTAPE_RECORD(51, raised)
+};
+
+// Written before the wrapper communicates.
+struct ModelWrapped {
+  std::uint32_t model = 0;  // from 1
+  Ref<Text> wrapper;        // "DistributedDataParallel", "DataParallel"
+  std::uint32_t group = 0;  // 0 for a wrapper within one process
+  Ref<Layout> layout;
+  Ref<Stack> stack;
+  RANKTAPE_RECORD(52, model, wrapper, group, layout, stack)
+};
+
+struct ModelChanged {
+  std::uint32_t model = 0;
+  Ref<Layout> layout;
+  Ref<Stack> stack;  // the line that changed it; none if the change was only noticed later
+  RANKTAPE_RECORD(53, model, layout, stack)
+};
+
+// A forward pass enters the wrapper.
+struct ModelInput {
+  std::uint32_t model = 0;
+  std::vector<Ref<Tensor>> tensors;
+  bool is_training = true;
+  bool is_grad_enabled = true;
+  Ref<Stack> stack;
+  RANKTAPE_RECORD(54, model, tensors, is_training, is_grad_enabled, stack)
+};
+
+// The wrapper cut the latest input's tensor number `input` into one piece per device.
+struct InputScattered {
+  std::uint32_t model = 0;
+  std::uint32_t input = 0;
+  std::int32_t dimension = 0;
+  std::vector<Ref<Tensor>> pieces;
+  RANKTAPE_RECORD(55, model, input, dimension, pieces)
+};
+
+// An exception that nobody caught, and that ends the process.
+struct Exception {
+  Ref<Text> type;
+  Ref<Text> message;
+  Ref<Stack> stack;
+  bool is_communication = false;  // a timeout or a lost peer: most likely another rank's doing
+  bool is_interrupt = false;      // KeyboardInterrupt
+  Ref<FailedLayer> layer;         // none if no layer was running
+  RANKTAPE_RECORD(56, type, message, stack, is_communication, is_interrupt, layer)
+};
+
+// ---- The process and the recording ----
+
+// A library that this recording observes: "nccl", "cuda", "torch", "python".
+struct Library {
+  Ref<Text> name;
+  Ref<Text> version;
+  RANKTAPE_RECORD(64, name, version)
+};
+
+// A call that may communicate in a way that these events cannot express. The rest of the tape
+// still holds, but the trace cannot be called clean.
+struct Unmodelled {
+  std::string what;  // "ncclPutSignal"
+  RANKTAPE_RECORD(65, what)
+};
+
+// What follows on this tape is incomplete.
+struct Gap {
+  std::string reason;
+  RANKTAPE_RECORD(66, reason)
+};
+
+struct Exit {
+  std::int32_t status = 0;
+  std::int32_t signal = 0;  // not 0 if a signal ended the process
+  RANKTAPE_RECORD(67, status, signal)
+};
+
+// ---- On the launcher's tape ----
+
+struct ProcessGone {
+  std::uint64_t tape = 0;
+  RANKTAPE_RECORD(80, tape)
+};
+
+enum class StopReason : std::uint8_t { interrupted, fault, hang, simulator_limit };
+
+// From here on, processes end because they were told to.
+struct JobStop {
+  StopReason reason = StopReason::interrupted;
+  std::string detail;
+  RANKTAPE_RECORD(81, reason, detail)
+};
+
+struct JobEnd {
+  std::int32_t status = 0;
+  std::int32_t signal = 0;
+  RANKTAPE_RECORD(82, status, signal)
+};
+
+// An event of a later release. It keeps its position, so that event indexes stay right.
+struct Unknown {
+  RANKTAPE_RECORD(255)
+};
+
+using EventBody =
+    std::variant<Unknown, Return, Complete, CommCreate, CommSplit, CommShrink, CommBound, CommEnd,
+                 GroupStart, GroupEnd, Call, WaitCall, StreamCreate, StreamDestroy, EventRecord,
+                 EventDestroy, StreamWait, Synchronize, QueryDone, Copy, Work, Free, Identity,
+                 GroupJoin, SpanBegin, SpanEnd, ModelWrapped, ModelChanged, ModelInput,
+                 InputScattered, Exception, Library, Unmodelled, Gap, Exit, ProcessGone, JobStop,
+                 JobEnd>;
+
+struct Event {
+  ThreadId thread = 0;
+  std::uint64_t time_us = 0;  // since the Unix epoch, by the writing host's clock
+  EventBody body;
+
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(&body);
+  }
+};
+
+}  // namespace ranktape

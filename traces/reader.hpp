@@ -1,0 +1,21 @@
+// Reads tapes, whole or not: killed jobs are the ordinary input.
+#pragma once
+
+#include <filesystem>
+#include <stdexcept>
+#include <vector>
+
+#include "traces/trace.hpp"
+
+namespace ranktape {
+
+// One line that names the path and the cause.
+struct InputError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// Reads the segment files among `paths`, and those in or below any folder among them. Damage
+// shortens a tape and is stated in its `loss`. Throws InputError if a path yields no tape at all.
+Trace read_trace(const std::vector<std::filesystem::path>& paths);
+
+}  // namespace ranktape
