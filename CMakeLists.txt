@@ -9,9 +9,13 @@ include(cmake/Targets.cmake)
 foreach(folder traces kernels sim check replay runtime/record runtime/virtual runtime/launch cli
                python)
   add_subdirectory(${folder})
+  ranktape_add_to_product(${folder})
 endforeach()
 
 if(RANKTAPE_TESTS)
   add_subdirectory(properties)
   add_subdirectory(tests)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/benchmarks/CMakeLists.txt)
+    add_subdirectory(benchmarks)
+  endif()
 endif()

@@ -9,6 +9,7 @@ find_library(ZSTD_LIBRARY NAMES libzstd.a zstd REQUIRED)
 if(RANKTAPE_TESTS)
   find_package(GTest REQUIRED)
   find_package(rapidcheck REQUIRED)
+  find_package(benchmark REQUIRED)
 endif()
 
 find_program(CCACHE_PROGRAM ccache)
