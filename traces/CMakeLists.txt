@@ -1,3 +1,7 @@
-# What a recorder needs. It is apart from reading so that jobs load no compressor.
+# Three layers, so that a job's processes load neither the reader nor the compressor.
 ranktape_library(traces_events SOURCES catalog.cpp codec.cpp hash.cpp signature.cpp)
 target_include_directories(traces_events SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+
+ranktape_library(traces_writer SOURCES mapped_segment.cpp writer.cpp USES traces_events)
+
+ranktape_library(traces SOURCES reader.cpp segment_file.cpp USES traces_writer ${ZSTD_LIBRARY})

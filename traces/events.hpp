@@ -356,7 +356,7 @@ struct JobEnd {
 
 // An event of a later release. It keeps its position, so that event indexes stay right.
 struct Unknown {
-  RANKTAPE_RECORD(255)
+  RANKTAPE_RECORD(191)
 };
 
 using EventBody =

@@ -1,0 +1,176 @@
+#include "runtime/record/recorder.hpp"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <mutex>
+#include <string>
+
+#include "runtime/record/recorder_exit.hpp"
+#include "traces/environment.hpp"
+#include "traces/writer.hpp"
+
+namespace ranktape::recorder {
+namespace {
+
+struct ThreadState {
+  std::uint32_t numbered_in = 0;  // one more than the fork count at which `id` was given
+  ThreadId id = 0;
+  bool is_in_span = false;
+  bool holds_lock = false;
+};
+thread_local ThreadState this_thread;
+
+struct State {
+  std::string folder;
+  std::atomic<bool> is_active = false;
+  std::atomic<std::uint32_t> fork_count = 0;
+  std::atomic<TapeWriter*> writer = nullptr;
+
+  std::mutex mutex;  // guards the rest, and the writer's use
+  Catalog catalog;
+  ThreadId thread_count = 0;
+};
+
+// Read by exit hooks, which run in every process and must not be the first to make the state.
+std::atomic<pid_t> tape_owner = 0;
+
+State& state();
+
+class Lock {
+ public:
+  Lock() {
+    this_thread.holds_lock = true;
+    state().mutex.lock();
+  }
+  ~Lock() {
+    state().mutex.unlock();
+    this_thread.holds_lock = false;
+    errno = errno_;  // the job may be about to read it
+  }
+  Lock(const Lock&) = delete;
+  Lock& operator=(const Lock&) = delete;
+
+ private:
+  int errno_ = errno;
+};
+
+// I11: the child must leave its parent's tape alone, so it abandons the writer.
+void restart_in_child() {
+  State& self = state();
+  self.writer = nullptr;
+  self.thread_count = 0;
+  ++self.fork_count;
+  this_thread.is_in_span = false;
+  self.mutex.unlock();
+}
+
+// Never destroyed: other libraries call CUDA and NCCL from their own destructors.
+State& state() {
+  static State* const instance = [] {
+    auto* made = new State;
+    const char* folder = std::getenv(environment::kTrace);
+    if (folder != nullptr && *folder != '\0') {
+      made->folder = folder;
+      made->is_active = true;
+      pthread_atfork([] { state().mutex.lock(); }, [] { state().mutex.unlock(); },
+                     restart_in_child);
+    }
+    return made;
+  }();
+  return *instance;
+}
+
+void stop_locked(std::string_view reason) noexcept {
+  if (!state().is_active.exchange(false)) return;
+  if (TapeWriter* writer = state().writer) writer->set_last_word(segment::LastWord::kGaveUp);
+  std::fprintf(stderr, "ranktape: process %d is no longer recorded, and goes on: %.*s\n", getpid(),
+               static_cast<int>(reason.size()), reason.data());
+}
+
+TapeWriter& writer_locked() {
+  State& self = state();
+  if (self.writer == nullptr) {
+    self.writer = new TapeWriter(self.folder, describe_this_process(), self.catalog);
+    tape_owner = getpid();
+    watch_for_exit();
+  }
+  return *self.writer;
+}
+
+ThreadId thread_id_locked() {
+  State& self = state();
+  if (this_thread.numbered_in != self.fork_count + 1) {
+    this_thread.numbered_in = self.fork_count + 1;
+    this_thread.id = self.thread_count++;
+  }
+  return this_thread.id;
+}
+
+// A child of vfork shares our memory, but not our tape.
+bool owns_live_tape() { return tape_owner == getpid() && has_tape() && is_active(); }
+
+}  // namespace
+
+bool is_active() noexcept { return state().is_active; }
+
+bool has_tape() noexcept { return state().writer != nullptr; }
+
+bool is_in_span() noexcept { return this_thread.is_in_span; }
+
+std::uint32_t fork_count() noexcept { return state().fork_count; }
+
+std::optional<EventIndex> append(EventBody body) noexcept {
+  if (std::holds_alternative<SpanBegin>(body)) this_thread.is_in_span = true;
+  if (std::holds_alternative<SpanEnd>(body)) this_thread.is_in_span = false;
+  if (!is_active() || this_thread.holds_lock) return std::nullopt;
+  const Lock lock;
+  try {
+    if (is_active()) return writer_locked().append({thread_id_locked(), now_us(), std::move(body)});
+  } catch (const std::exception& error) {
+    stop_locked(error.what());
+  }
+  return std::nullopt;
+}
+
+std::uint32_t intern_any(Definition definition) noexcept {
+  if (!is_active() || this_thread.holds_lock) return 0;
+  const Lock lock;
+  try {
+    return state().catalog.intern_any(std::move(definition));
+  } catch (const std::exception& error) {
+    stop_locked(error.what());
+    return 0;
+  }
+}
+
+void stop(std::string_view reason) noexcept {
+  if (!is_active() || this_thread.holds_lock) return;
+  const Lock lock;
+  stop_locked(reason);
+}
+
+void note_exit(int status) noexcept {
+  if (owns_live_tape()) append(Exit{.status = status & 0xff});
+}
+
+void note_signal(int signal) noexcept {
+  if (!owns_live_tape() || this_thread.holds_lock) return;
+  // The holder may never let go, if it waits for something that the crashed thread held.
+  constexpr int kTries = 100;
+  for (int tries = 0; tries < kTries; ++tries) {
+    if (state().mutex.try_lock()) {
+      state().writer.load()->set_last_word(static_cast<std::uint8_t>(signal));
+      state().mutex.unlock();
+      return;
+    }
+    usleep(1000);
+  }
+}
+
+}  // namespace ranktape::recorder

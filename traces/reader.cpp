@@ -1,0 +1,205 @@
+#include "traces/reader.hpp"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+#include <unordered_map>
+
+#include "traces/codec.hpp"
+#include "traces/segment_file.hpp"
+
+namespace ranktape {
+namespace {
+
+namespace fs = std::filesystem;
+
+using SegmentPaths = std::multimap<std::uint32_t, fs::path>;  // by number; copies may repeat one
+
+// Decodes one tape's segments into a trace, whose catalog numbers definitions its own way.
+class TapeDecoder {
+ public:
+  TapeDecoder(Tape& tape, Catalog& catalog) : tape_(tape), catalog_(catalog) {}
+
+  void read(const SegmentPaths& paths) {
+    std::uint32_t expected = 0;
+    for (auto at = paths.begin(); at != paths.end() && tape_.loss.empty();
+         at = paths.upper_bound(at->first), ++expected) {
+      const auto [path, contents] = longest_copy(paths, at->first);
+      const bool follows =
+          at->first == expected && contents.header.first_event == tape_.events.size();
+      std::string damage = contents.damage;
+      try {
+        decode(contents.records, follows);
+      } catch (const DecodeError& error) {
+        damage = std::string("is malformed: ") + error.what();
+      }
+      if (!follows) {
+        tape_.loss = "the part before " + path.filename().string() + " is missing";
+      } else if (!damage.empty()) {
+        tape_.loss = path.filename().string() + " " + damage;
+      } else if (contents.header.last_word != 0) {
+        take_last_word(contents.header.last_word);
+      }
+    }
+    apply_gap();
+  }
+
+  bool knows_process() const { return knows_process_; }
+
+ private:
+  static std::pair<fs::path, SegmentContents> longest_copy(const SegmentPaths& paths,
+                                                           std::uint32_t number) {
+    std::pair<fs::path, SegmentContents> best;
+    for (auto [at, end] = paths.equal_range(number); at != end; ++at) {
+      SegmentContents contents = read_segment(at->second);
+      if (best.first.empty() || contents.records.size() > best.second.records.size()) {
+        best = {at->second, std::move(contents)};
+      }
+    }
+    return best;
+  }
+
+  // A segment that does not follow its predecessor only tells whose tape this is.
+  void decode(std::string_view records, bool follows) {
+    std::uint64_t previous_us = 0;
+    for (Decoder all(records); !all.at_end();) {
+      const auto record = all.get<std::string_view>();
+      Decoder decoder(record);
+      const auto kind = decoder.get<std::uint8_t>();
+      if (segment::is_event_kind(kind)) {
+        if (!follows) return;
+        Event& event = tape_.events.emplace_back(decode_event(record, previous_us));
+        previous_us = event.time_us;
+        renumber(event.body);
+      } else if (kind == Process::kKind) {
+        decoder.get_fields(tape_.process);
+        knows_process_ = true;
+      } else if (kind == segment::kRestatedKind) {
+        const Event event = decode_event(decoder.rest(), 0);
+        if (const auto* identity = event.as<Identity>(); identity != nullptr && !follows) {
+          tape_.process.rank = identity->rank;
+          tape_.process.world_size = identity->world_size;
+        }
+      } else if (kind < segment::kRestatedKind) {
+        const auto id = decoder.get<std::uint32_t>();
+        if (Definition definition; decode_kind(kind, decoder, definition)) {
+          renumber(definition);
+          ids_[id] = catalog_.intern_any(std::move(definition));
+        }
+      }
+    }
+  }
+
+  // A reference to a kind of definition that this release does not know becomes "none".
+  template <class Variant>
+  void renumber(Variant& record) {
+    const auto renumber_ref = [&](auto& ref) {
+      const auto found = ids_.find(ref.id);
+      ref.id = found == ids_.end() ? 0 : found->second;
+      if (!catalog_.holds(ref)) ref.id = 0;
+    };
+    std::visit([&](auto& value) { for_each_ref(value, renumber_ref); }, record);
+  }
+
+  void take_last_word(std::uint64_t bits) {
+    const auto word = segment::LastWord::unpack(bits);
+    if (!word) {
+      tape_.loss = "its header is damaged";
+    } else if (word->code == segment::LastWord::kGaveUp) {
+      tape_.loss = "the recorder had to stop; the job's standard error says why";
+    } else {
+      tape_.events.push_back({0, word->time_ms * 1000, Exit{.signal = word->code}});
+    }
+  }
+
+  void apply_gap() {
+    const auto gap = std::find_if(tape_.events.begin(), tape_.events.end(),
+                                  [](const Event& event) { return event.as<Gap>() != nullptr; });
+    if (gap == tape_.events.end()) return;
+    tape_.loss = "recording ended early: " + gap->as<Gap>()->reason;
+    tape_.events.erase(gap, tape_.events.end());
+  }
+
+  Tape& tape_;
+  Catalog& catalog_;
+  std::unordered_map<std::uint32_t, std::uint32_t> ids_;
+  bool knows_process_ = false;
+};
+
+std::vector<fs::path> files_in(const fs::path& path) {
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (error) throw InputError(path.string() + ": " + error.message());
+  if (fs::is_regular_file(status)) return {path};
+  if (!fs::is_directory(status)) throw InputError(path.string() + ": not a file or a folder");
+
+  std::vector<fs::path> files;
+  for (fs::recursive_directory_iterator at(path, error), end; !error && at != end;
+       at.increment(error)) {
+    std::error_code vanished;
+    if (at->is_regular_file(vanished) && at->path().extension() != segment::kPartialExtension) {
+      files.push_back(at->path());
+    }
+  }
+  if (error) throw InputError(path.string() + ": " + error.message());
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+// Tapes are told by their content. The name only decides whether a stranger is worth a mention.
+void find_segments(const fs::path& path, std::map<std::uint64_t, SegmentPaths>& tapes,
+                   std::vector<std::string>& unreadable) {
+  const std::vector<fs::path> files = files_in(path);
+  const bool is_folder = files != std::vector{path};
+  const std::size_t unreadable_before = unreadable.size();
+  bool has_segment = false;
+  for (const fs::path& file : files) {
+    const bool is_expected = !is_folder || file.extension() == segment::kExtension;
+    try {
+      if (const auto header = read_segment_header(file)) {
+        tapes[header->tape].emplace(header->number, file);
+        has_segment = true;
+      } else if (is_expected) {
+        unreadable.push_back(
+            file.string() + (fs::is_empty(file) ? ": the file is empty" : ": not a ranktape tape"));
+      }
+    } catch (const std::runtime_error& error) {
+      if (is_expected) unreadable.emplace_back(error.what());
+    }
+  }
+  if (has_segment) return;
+  if (unreadable.size() > unreadable_before) throw InputError(unreadable[unreadable_before]);
+  throw InputError(path.string() + (files.empty() ? ": the folder is empty" : ": holds no tapes"));
+}
+
+}  // namespace
+
+Trace read_trace(const std::vector<fs::path>& paths) {
+  Trace trace;
+  std::map<std::uint64_t, SegmentPaths> tapes;
+  for (const fs::path& path : paths) find_segments(path, tapes, trace.unreadable);
+
+  for (const auto& [id, segments] : tapes) {
+    Tape tape{id};
+    TapeDecoder decoder(tape, trace.catalog);
+    try {
+      decoder.read(segments);
+    } catch (const InputError& error) {
+      tape.loss = error.what();
+    }
+    if (decoder.knows_process()) {
+      trace.tapes.push_back(std::move(tape));
+    } else {
+      trace.unreadable.push_back(tape.loss.empty() ? segments.begin()->second.string() +
+                                                         ": it does not say who wrote it"
+                                                   : tape.loss);
+    }
+  }
+  if (trace.tapes.empty() && !trace.unreadable.empty()) throw InputError(trace.unreadable.front());
+  std::sort(trace.tapes.begin(), trace.tapes.end(), [](const Tape& one, const Tape& other) {
+    return std::tie(one.process.start_us, one.id) < std::tie(other.process.start_us, other.id);
+  });
+  return trace;
+}
+
+}  // namespace ranktape
