@@ -1,0 +1,36 @@
+# The devices and their memory: one half of libranktape_virtual.so.
+add_library(virtual_device_headers INTERFACE)
+target_include_directories(virtual_device_headers
+                           INTERFACE ${PROJECT_BINARY_DIR}/include/runtime_virtual
+                                     ${PROJECT_BINARY_DIR}/include/traces)
+target_link_libraries(virtual_device_headers INTERFACE ranktape_options)
+
+add_library(virtual_device_cuda12 OBJECT properties_cuda12.cpp)
+target_link_libraries(virtual_device_cuda12 PRIVATE virtual_device_headers cuda12_headers)
+
+# dlopen returns a loaded library of the wanted soname before it searches. The preloaded library
+# takes the driver's soname and brings along one with NVML's, so neither real one is ever opened.
+add_library(virtual_nvml SHARED nvml.cpp)
+target_link_libraries(virtual_nvml PRIVATE virtual_device_headers)
+target_link_options(virtual_nvml PRIVATE -static-libstdc++ -static-libgcc LINKER:--as-needed)
+set_target_properties(
+  virtual_nvml
+  PROPERTIES OUTPUT_NAME nvidia-ml
+             SUFFIX .so.1
+             LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${RANKTAPE_PARTS_DIR}/driver)
+install(TARGETS virtual_nvml LIBRARY DESTINATION ${RANKTAPE_PARTS_DIR}/driver)
+
+add_library(virtual_device OBJECT devices.cpp driver.cpp errors.cpp kernels.cpp memory.cpp
+                                  properties.cpp unsupported.cpp visibility.cpp)
+target_sources(virtual_device INTERFACE $<TARGET_OBJECTS:virtual_device_cuda12>)
+target_link_libraries(virtual_device PUBLIC virtual_device_headers nvidia_headers ${CMAKE_DL_LIBS})
+# Given as libraries, to come after CMake's own soname. An RPATH, unlike a RUNPATH, wins over
+# LD_LIBRARY_PATH, which in containers holds the real driver's folder.
+target_link_libraries(
+  virtual_device INTERFACE -Wl,-soname,libcuda.so.1 -Wl,--push-state,--no-as-needed virtual_nvml
+                           -Wl,--pop-state)
+target_link_options(virtual_device INTERFACE LINKER:--disable-new-dtags
+                    "LINKER:-rpath,$ORIGIN/driver")
+
+ranktape_test(virtual_device_test SOURCES visibility_test.cpp visibility.cpp
+              USES virtual_device_headers)

@@ -1,0 +1,47 @@
+// The virtual GPUs as this process sees them: which there are, which is current, and their memory.
+// All of it is thread-safe, and none of it goes through an exported name.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+
+namespace ranktape::device {
+
+// A "device" is an ordinal of this process, in [0, visible_count()). CUDA_VISIBLE_DEVICES maps it
+// to a "physical" one, in [0, physical_count()), which names the same GPU in every process.
+int physical_count();
+int visible_count();
+bool is_visible(int device);
+int physical(int device);  // `device` must be visible
+
+// The calling thread's device.
+int current();
+cudaError_t set_current(int device);
+
+// Keeps a failure for the calling thread's cudaGetLastError, and returns it, so that an entry
+// point can end with `return report(error)`. Success and cudaErrorNotReady are not kept.
+cudaError_t report(cudaError_t error);
+
+// Reports cudaErrorNotSupported, which cudaGetErrorString then explains as
+// "ranktape's virtual GPUs do not support <what>".
+cudaError_t refuse(const char* what);
+
+enum class MemoryKind { kPageable, kPinned, kDevice, kManaged };
+
+struct Memory {
+  MemoryKind kind = MemoryKind::kPageable;
+  // The allocation that holds the pointer. Pageable memory has none.
+  int device = -1;
+  std::byte* base = nullptr;
+  std::size_t size = 0;
+};
+
+Memory classify(const void* pointer);
+
+// Device memory. Returns null when the device is full.
+void* allocate(int device, std::size_t size);
+// Does not wait for work that uses the memory. Returns false unless `allocate` gave the pointer.
+bool release(void* pointer);
+
+}  // namespace ranktape::device
