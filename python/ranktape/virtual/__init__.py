@@ -1,0 +1,36 @@
+"""Makes PyTorch compute on virtual GPUs, by running its CPU kernels over their memory."""
+
+import os
+import sys
+
+import torch
+
+from . import defaults
+
+_TOLD_CPU_ONLY = "RANKTAPE_TOLD_CPU_ONLY"
+
+
+def install() -> None:
+    """Call once, right after `import torch`. It does not start CUDA."""
+    if torch.version.cuda is None:
+        _tell_cpu_only()
+        return
+    if not hasattr(torch._C, "_dispatch_get_computed_kernel_for_dispatch_key"):
+        raise RuntimeError(
+            f"ranktape: PyTorch {torch.__version__} is too old for virtual GPUs; use 2.10 or later"
+        )
+    from . import registration
+
+    defaults.quieten_watchdog()
+    defaults.avoid_expandable_segments()
+    registration.redirect_cuda_ops()
+
+
+def _tell_cpu_only() -> None:
+    """The job goes on, since one on gloo needs no GPU. Its child processes stay silent."""
+    if _TOLD_CPU_ONLY not in os.environ:
+        os.environ[_TOLD_CPU_ONLY] = "1"
+        sys.stderr.write(
+            f"ranktape: PyTorch {torch.__version__} was built without CUDA and cannot see the "
+            "virtual GPUs; install its ordinary CUDA wheel, which needs no GPU.\n"
+        )

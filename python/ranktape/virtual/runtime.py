@@ -1,0 +1,43 @@
+"""The calls into the virtual CUDA runtime."""
+
+import ctypes
+
+import torch
+
+# The process's global symbols, so that the recorder sees what a job's own call would show it.
+_blocking = ctypes.CDLL(None)  # releases the GIL
+_instant = ctypes.PyDLL(None)  # type: ignore[arg-type]
+
+if not hasattr(_instant, "ranktape_virtual_gpus"):
+    raise RuntimeError(
+        "ranktape: the virtual GPUs are not loaded in this process; something between "
+        "`ranktape sim` and it removed LD_PRELOAD"
+    )
+
+_blocking.ranktape_virtual_wait_stream.argtypes = [ctypes.c_int, ctypes.c_void_p]
+_blocking.cudaStreamSynchronize.argtypes = [ctypes.c_void_p]
+_instant.cudaGetErrorString.restype = ctypes.c_char_p
+
+
+def wait_to_compute(device: int) -> None:
+    """Lets the current stream's work finish. A GPU's host would not wait here."""
+    if _instant.ranktape_virtual_has_pending():
+        stream = torch._C._cuda_getCurrentRawStream(device)
+        _check(_blocking.ranktape_virtual_wait_stream(device, stream))
+
+
+def synchronize(device: int) -> None:
+    """Waits for the current stream where a GPU's host would too, so a deadlock is the job's own."""
+    with torch.cuda.device(device):
+        _check(_blocking.cudaStreamSynchronize(torch._C._cuda_getCurrentRawStream(device)))
+
+
+def take_error() -> bool:
+    """Clears this thread's last CUDA error, and says whether there was one."""
+    return bool(_instant.cudaGetLastError())
+
+
+def _check(status: int) -> None:
+    if status:
+        take_error()
+        raise RuntimeError(f"CUDA error: {_instant.cudaGetErrorString(status).decode()}")
