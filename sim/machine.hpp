@@ -25,12 +25,6 @@ enum class Release : std::uint8_t {
   on_demand,  // ... and something has demanded it. `start` and `launch` steps need no demand.
 };
 
-// What the library would answer, and when.
-struct Outcome {
-  Result result = Result::success;
-  Ticket wait;  // the call returns once this is reached; it counts as demanded
-};
-
 class Machine {
  public:
   explicit Machine(Rules rules = {}, Release release = Release::at_once,
@@ -74,12 +68,19 @@ class Machine {
   // The thread gave up its current wait, after a timeout.
   void abandon_wait(ProcessId process, ThreadId thread);
 
+  // A recorded "finished" holds back its thread, so that no schedule contradicts it. But a query
+  // is no wait: where these rules make the answer impossible, this lets the thread go on without
+  // it. Returns whether it changed anything.
+  bool retract_impossible_answers();
+
   // ---- Asking ----
 
   std::optional<Placement> placement(ProcessId process, CommId comm) const;
   // The parties of a communicator, by rank, each with its creating call.
   std::vector<Party> members(std::uint32_t communicator) const;
 
+  // Whether a call of this process's host is waiting for something unfinished.
+  bool is_blocked(ProcessId process) const;
   // Whether every submitted call and wait has finished.
   bool is_idle() const;
   // Takes time in proportion to the unfinished work. It may be called at any moment.

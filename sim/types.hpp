@@ -30,6 +30,12 @@ struct Ticket {
   auto operator<=>(const Ticket&) const = default;
 };
 
+// What the library would answer, and when.
+struct Outcome {
+  Result result = Result::success;
+  Ticket wait;  // the call returns once this is reached; it counts as demanded
+};
+
 enum class StepKind : std::uint8_t {
   launch,    // a kernel of several calls takes its place on the device
   start,     // a call reads its input
@@ -74,6 +80,7 @@ struct Party {
   ProcessId process = kNoProcess;  // not known for a rank that never joined
   CommId comm = 0;                 // the process's name for the communicator
   Origin call;                     // empty if the rank has not made the call
+  bool has_started = false;        // nothing on its own rank holds the call back
 };
 
 enum class MeetingKind : std::uint8_t { collective, message, creation };
@@ -90,6 +97,7 @@ struct Meeting {
 struct Link {
   Party waiter;
   Party awaited;
+  Meeting meeting;
 };
 
 struct Deadlock {

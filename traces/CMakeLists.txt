@@ -1,5 +1,5 @@
 # Three layers, so that a job's processes load neither the reader nor the compressor.
-ranktape_library(traces_events SOURCES catalog.cpp codec.cpp hash.cpp signature.cpp)
+ranktape_library(traces_events SOURCES catalog.cpp codec.cpp hash.cpp job.cpp signature.cpp)
 target_include_directories(traces_events SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 
 ranktape_library(traces_writer SOURCES mapped_segment.cpp writer.cpp USES traces_events)

@@ -1,0 +1,116 @@
+// The dependency graph under the machine. It knows nothing of NCCL or CUDA.
+//
+// A point is reached once all that it depends on is, and no hold is left on it. A point that is
+// a step must also be taken and finished by the driver. A reached point's storage is reused, so
+// memory follows the unfinished work and not the history.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "sim/types.hpp"
+
+namespace ranktape::sim {
+
+enum class Order : std::uint8_t {
+  edge,       // guaranteed
+  may_block,  // waiting that can deadlock, but proves no order
+};
+
+enum class Mark : std::uint8_t {
+  none,
+  host_wait,
+  eager_wait,  // see Machine::wait_eagerly
+  answer,      // a recorded query
+  meeting,     // it waits for other ranks' calls
+};
+
+inline constexpr std::uint32_t kNoIndex = ~std::uint32_t{0};
+
+struct Point {
+  enum class Phase : std::uint8_t { free, waiting, enabled, taken };
+
+  Origin origin;
+  std::optional<StepKind> step;
+  Mark mark = Mark::none;
+  std::uint32_t meeting = kNoIndex;
+
+  Phase phase = Phase::free;
+  bool is_demanded = false;
+  std::uint32_t generation = 1;
+  std::uint32_t holds = 0;
+  std::uint32_t unmet = 0;
+  std::uint32_t enabled_index = 0;
+  std::uint32_t pool = kNoIndex;  // it takes a slot there or, if it has no `slot_until`, frees one
+  Ticket slot_until;
+  std::vector<Ticket> dependencies;
+  std::vector<Ticket> dependents;
+};
+
+// A limited resource: so many slots, each taken by one point and freed by another.
+struct Pool {
+  std::uint32_t capacity = 0;
+  std::vector<Ticket> holders;  // the points that will free them
+  std::vector<Ticket> contenders;
+};
+
+class Graph {
+ public:
+  // Called as a point with a meeting is reached. It must not change the graph.
+  using OnReached = std::function<void(const Point&)>;
+
+  Graph(bool needs_demand, Observer* observer, OnReached on_reached);
+
+  // A new point has one hold, to be released once its dependencies are added.
+  Ticket add(Origin origin, Mark mark = Mark::none);
+  Ticket add_step(StepKind kind, Origin origin);
+  void depend(Ticket after, Ticket before, Order order);
+  void hold(Ticket ticket);
+  void release(Ticket ticket);
+  // A point that follows both.
+  Ticket join(Origin origin, Ticket one, Ticket other);
+
+  // Unless it is taken, the point stops being a step.
+  void skip(Ticket ticket);
+  // Unless it is taken, the point loses its holds and all dependencies but `kept`.
+  void cut_loose(Ticket ticket, Ticket kept = {});
+
+  std::uint32_t add_pool(std::uint32_t capacity);
+  void need_slot(Ticket taker, Ticket freer, std::uint32_t pool);
+  const Pool& pool(std::uint32_t index) const { return pools_[index]; }
+
+  void demand(Ticket ticket);
+  std::span<const Step> enabled() const { return enabled_; }
+  Step take(std::size_t index);
+  void finish(Ticket ticket);
+
+  // Null once the point is reached.
+  const Point* find(Ticket ticket) const;
+  Point* find(Ticket ticket);
+  bool is_reached(Ticket ticket) const { return find(ticket) == nullptr; }
+  bool is_empty() const { return free_.size() == points_.size(); }
+  std::vector<Ticket> unreached() const;
+
+ private:
+  bool can_run(const Point& point) const;
+  void refresh(Ticket ticket);
+  void refresh_pool(std::uint32_t index);
+  void disable(Point& point);
+  void settle();
+  void reach(Ticket ticket);
+
+  bool needs_demand_;
+  Observer* observer_;
+  OnReached on_reached_;
+  std::deque<Point> points_;
+  std::vector<std::uint32_t> free_;
+  std::vector<Pool> pools_;
+  std::vector<Step> enabled_;
+  std::vector<Ticket> ripe_;  // a work list, since chains are too long for recursion
+};
+
+}  // namespace ranktape::sim

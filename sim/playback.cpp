@@ -1,0 +1,106 @@
+#include "sim/playback.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+namespace ranktape {
+namespace {
+
+// Tapes take turns, so that the machine holds little more than the work in flight.
+constexpr EventIndex kEventsPerTurn = 512;
+
+class Feeder {
+ public:
+  Feeder(const Tape& tape, ProcessId process) : tape_(tape), process_(process) {
+    for (const Event& event : tape.events) {
+      const auto* complete = event.as<Complete>();
+      if (complete != nullptr && complete->source != kNoPeer) {
+        sources_[complete->call] = complete->source;
+      }
+    }
+  }
+
+  // False once the tape is used up.
+  bool feed(Machine& machine, Playback& playback) {
+    const EventIndex end = std::min<EventIndex>(next_ + kEventsPerTurn, tape_.events.size());
+    for (; next_ < end; ++next_) submit(machine, playback);
+    return next_ < tape_.events.size();
+  }
+
+ private:
+  void submit(Machine& machine, Playback& playback) {
+    const Event& event = tape_.events[next_];
+    const Origin origin{process_, next_};
+    if (const auto* end = event.as<CommEnd>()) {
+      if (end->ending == Ending::abort || end->ending == Ending::revoke) return;
+    }
+
+    const bool can_be_refused = event.as<Call>() != nullptr || event.as<GroupEnd>() != nullptr;
+    const Return* answer = can_be_refused ? return_of(tape_, next_) : nullptr;
+    if (answer != nullptr &&
+        (answer->result == Result::invalid_argument || answer->result == Result::invalid_usage)) {
+      playback.refused.push_back(origin);
+      if (event.as<GroupEnd>() != nullptr) machine.submit(origin, event.thread, GroupEnd{false});
+      return;
+    }
+
+    Outcome outcome;
+    if (const auto source = sources_.find(next_); source != sources_.end() && event.as<Call>()) {
+      Call call = *event.as<Call>();  // P9: follow the answer that the run gave
+      call.signature.peer = source->second;
+      outcome = machine.submit(origin, event.thread, call);
+    } else if (const auto* shrink = event.as<CommShrink>()) {
+      CommShrink gentle = *shrink;
+      gentle.aborts_parent = false;
+      outcome = machine.submit(origin, event.thread, gentle);
+    } else {
+      outcome = machine.submit(origin, event.thread, event.body);
+    }
+    if (!is_failure(outcome.result) || event.as<CommEnd>() != nullptr) return;
+    answer = return_of(tape_, next_);
+    if (answer == nullptr || !is_failure(answer->result)) playback.misunderstood.push_back(origin);
+  }
+
+  const Tape& tape_;
+  ProcessId process_;
+  EventIndex next_ = 0;
+  std::unordered_map<EventIndex, std::int32_t> sources_;
+};
+
+void run(const Job& job, Machine& machine, Scheduler& scheduler) {
+  while (!machine.enabled().empty()) {
+    const Step step = machine.take(scheduler.pick(machine.enabled()));
+    scheduler.on_step(job, machine, step);
+    machine.finish(step);
+  }
+}
+
+}  // namespace
+
+const Return* return_of(const Tape& tape, EventIndex index) {
+  for (EventIndex next = index + 1; next < tape.events.size(); ++next) {
+    const Event& event = tape.events[next];
+    // The recorder may note these between a call and its return.
+    const bool is_aside = event.as<Library>() || event.as<Complete>() || event.as<CommBound>();
+    if (event.thread == tape.events[index].thread && !is_aside) return event.as<Return>();
+  }
+  return nullptr;
+}
+
+Playback play(const Job& job, Machine& machine, Scheduler& scheduler) {
+  std::vector<Feeder> feeders;
+  feeders.reserve(job.workers.size());
+  for (const Worker& worker : job.workers)
+    feeders.emplace_back(*worker.tape, machine.add_process());
+
+  Playback playback;
+  for (bool has_more = true; has_more;) {
+    has_more = false;
+    for (Feeder& feeder : feeders) has_more |= feeder.feed(machine, playback);
+    run(job, machine, scheduler);
+  }
+  while (!machine.is_idle() && machine.retract_impossible_answers()) run(job, machine, scheduler);
+  return playback;
+}
+
+}  // namespace ranktape

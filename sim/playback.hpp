@@ -1,0 +1,37 @@
+// Runs a recorded job on the machine, as far as it will go.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "sim/machine.hpp"
+#include "traces/job.hpp"
+
+namespace ranktape {
+
+// The default runs steps in whatever order is cheapest.
+class Scheduler {
+ public:
+  virtual ~Scheduler() = default;
+
+  virtual std::size_t pick(std::span<const Step> enabled) { return enabled.size() - 1; }
+  // Between the step's taking and its finishing.
+  virtual void on_step(const Job& /*job*/, const Machine& /*machine*/, const Step& /*step*/) {}
+};
+
+struct Playback {
+  // Calls that the library turned down, so that they took no part.
+  std::vector<Origin> refused;
+  // Calls that the library accepted and the machine did not: we do not understand this job.
+  std::vector<Origin> misunderstood;
+};
+
+// The Return of the call at `index`, if the tape has one.
+const Return* return_of(const Tape& tape, EventIndex index);
+
+// `machine` must be new. Process n is job.workers[n], and an origin's event is its tape's index.
+// Aborts are left out: they follow a hang, and would hide it.
+Playback play(const Job& job, Machine& machine, Scheduler& scheduler);
+
+}  // namespace ranktape

@@ -1,0 +1,324 @@
+#include "sim/process.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "sim/calls.hpp"
+
+namespace ranktape::sim {
+namespace {
+
+constexpr std::size_t kGlooWorkers = 2;  // P9
+
+bool is_blocking_creation(const EventBody& creation) {
+  return std::visit(
+      [](const auto& event) {
+        if constexpr (requires { event.is_blocking; }) return event.is_blocking;
+        return true;
+      },
+      creation);
+}
+
+}  // namespace
+
+Outcome ProcessState::submit(Origin origin, ThreadId thread, const EventBody& event) {
+  origin_ = origin;
+  thread_ = thread;
+  host_.end_wait(origin, thread);
+  const auto finished = [&](Target target, std::uint32_t id) {
+    return streams_.finished(origin, target, id);
+  };
+  Outcome outcome;
+  std::visit(Overloaded{
+                 [&](const Call& made) { outcome = call(made); },
+                 [&](const GroupStart&) { ++groups_[thread].depth; },
+                 [&](const GroupEnd& made) { outcome = end_group(made.launches); },
+                 [&](const CommCreate&) { outcome = create(event); },
+                 [&](const CommSplit&) { outcome = create(event); },
+                 [&](const CommShrink&) { outcome = create(event); },
+                 [&](const CommBound& made) { shared_.communicators.bind(origin.process, made); },
+                 [&](const CommEnd& made) { outcome = end_comm(made); },
+                 [&](const WaitCall& made) {
+                   const auto found = host_calls_.find(made.call);
+                   if (found != host_calls_.end()) outcome = wait_for(found->second, Order::edge);
+                 },
+                 [&](const Complete& made) {
+                   const auto found = host_calls_.find(made.call);
+                   if (found != host_calls_.end() && graph_.is_reached(found->second)) {
+                     host_calls_.erase(found);
+                   }
+                 },
+                 [&](const StreamCreate& made) { streams_.create(made); },
+                 [&](const StreamDestroy& made) { streams_.destroy(origin, made.stream); },
+                 [&](const EventRecord& made) { streams_.record_event(origin, gate(), made); },
+                 [&](const EventDestroy& made) { streams_.destroy_event(made.event); },
+                 [&](const StreamWait& made) { streams_.wait_for_event(origin, gate(), made); },
+                 [&](const Synchronize& made) {
+                   outcome = wait_for(finished(made.target, made.id), Order::edge);
+                 },
+                 [&](const QueryDone& made) {
+                   host_.learn(origin, thread, finished(made.target, made.id));
+                 },
+                 [&](const Copy& made) { outcome = copy(made); },
+                 [&](const Work& made) { add_work(made.stream); },
+                 [&](const Free& made) {
+                   if (!shared_.rules.free_blocks) return;  // G12
+                   outcome = wait_for(finished(Target::device, made.device), Order::may_block);
+                 },
+                 [](const auto&) {},
+             },
+             event);
+  return outcome;
+}
+
+Outcome ProcessState::call(const Call& event) {
+  Member* member = shared_.communicators.find(origin_.process, event.comm);
+  if (member == nullptr || !member->is_usable()) return fail(Result::invalid_argument);
+  const Communicator& communicator = *member->communicator;
+  const Result result = check_arguments(event.signature, communicator.backend, communicator.size());
+  if (result != Result::success) return fail(result);
+  if (is_dropped(event.signature, communicator.backend)) return {};
+
+  host_.drive(origin_, thread_, member->lane);
+  if (communicator.backend == Backend::gloo) {
+    run_on_host(*member, event);
+    return {};
+  }
+  Group& group = groups_[thread_];
+  const Queued queued{origin_, member, event};
+  if (communicator.size() == 1 && !is_point_to_point(event.signature.function)) {
+    std::vector<Ticket> host_waits;
+    launch({&queued, 1}, host_waits);  // M7: at once, even inside a group
+    return {};
+  }
+  group.calls.push_back(queued);
+  return group.depth == 0 ? flush(group) : Outcome{};
+}
+
+Outcome ProcessState::create(const EventBody& event) {
+  const Result result = shared_.communicators.check(origin_.process, event);
+  if (result != Result::success) return fail(result);
+  Group& group = groups_[thread_];
+  group.creations.emplace_back(origin_, event);
+  return group.depth == 0 ? flush(group) : Outcome{};
+}
+
+// G7: an error is returned at once, and again by the outermost end.
+Outcome ProcessState::fail(Result error) {
+  Group& group = groups_[thread_];
+  if (group.depth > 0) group.error = error;
+  return {error};
+}
+
+Outcome ProcessState::end_group(bool launches) {
+  Group& group = groups_[thread_];
+  if (group.depth == 0) return {Result::invalid_usage};  // G1
+  if (--group.depth > 0) return {};
+  if (!launches) group.calls.clear();
+  return flush(group);
+}
+
+Outcome ProcessState::flush(Group& group) {
+  // G8
+  const bool mixes_modes =
+      std::any_of(group.calls.begin(), group.calls.end(), [&](const Queued& queued) {
+        return queued.member->is_blocking != group.calls.front().member->is_blocking;
+      });
+  const bool mixes_kinds = !group.calls.empty() && !group.creations.empty();
+
+  Outcome outcome;
+  if (group.error != Result::success) {
+    outcome.result = group.error;
+  } else if (mixes_modes || mixes_kinds) {
+    outcome.result = Result::invalid_usage;
+  } else {
+    outcome = group.creations.empty() ? run_launches(group.calls) : run_creations(group);
+  }
+  group.error = Result::success;
+  group.calls.clear();
+  group.creations.clear();
+  return outcome;
+}
+
+// C1: a blocking creation waits for every rank.
+Outcome ProcessState::run_creations(const Group& group) {
+  std::vector<Ticket> waits;
+  for (const auto& [origin, event] : group.creations) {
+    if (const auto* shrink = std::get_if<CommShrink>(&event); shrink && shrink->aborts_parent) {
+      shared_.meetings.abort(*shared_.communicators.find(origin.process, shrink->parent));
+    }
+    const Ticket created = shared_.communicators.create({origin, thread_, gate()}, event);
+    if (is_blocking_creation(event)) waits.push_back(created);
+  }
+  return wait_for(waits, Order::edge);
+}
+
+Outcome ProcessState::run_launches(std::vector<Queued>& calls) {
+  // M14
+  std::map<const Member*, int> sends_to_self;
+  for (const Queued& queued : calls) {
+    const Signature& signature = queued.call.signature;
+    if (is_point_to_point(signature.function) && signature.peer == queued.member->rank) {
+      sends_to_self[queued.member] += signature.function == Function::send ? 1 : -1;
+    }
+  }
+  for (const auto& [member, unreceived] : sends_to_self) {
+    if (unreceived != 0) return {Result::invalid_usage};
+  }
+
+  // G6: one kernel for each communicator, in an order that is the same on every rank.
+  std::stable_sort(calls.begin(), calls.end(), [](const Queued& one, const Queued& other) {
+    return std::tie(one.member->communicator->key, one.member->comm) <
+           std::tie(other.member->communicator->key, other.member->comm);
+  });
+  std::vector<Ticket> host_waits;
+  for (auto begin = calls.begin(); begin != calls.end();) {
+    const auto end = std::find_if(
+        begin, calls.end(), [&](const Queued& queued) { return queued.member != begin->member; });
+    launch({begin, end}, host_waits);
+    begin = end;
+  }
+  const Outcome outcome = wait_for(host_waits, Order::may_block);
+  if (outcome.wait) {
+    for (const Queued& queued : calls) {
+      std::vector<Ticket>& waits = queued.member->host_waits;
+      std::erase_if(waits,
+                    [&](Ticket wait) { return wait == outcome.wait || graph_.is_reached(wait); });
+      waits.push_back(outcome.wait);
+    }
+  }
+  return outcome;
+}
+
+// G3: one communicator's calls make one kernel, within which they are not ordered.
+void ProcessState::launch(std::span<const Queued> calls, std::vector<Ticket>& host_waits) {
+  const Rules& rules = shared_.rules;
+  const Queued& first = calls.front();
+  Member& member = *first.member;
+  const bool is_alone = calls.size() == 1;
+  const bool is_copy =
+      member.communicator->size() == 1 && !is_point_to_point(first.call.signature.function);  // M7
+  const Ticket issued = gate();
+  const Ticket begin = graph_.add_step(is_alone ? StepKind::start : StepKind::launch, first.origin);
+  const Ticket end =
+      is_alone ? graph_.add_step(StepKind::complete, first.origin) : graph_.add(first.origin);
+
+  // G2, G5: the kernel takes its place now, in all of its streams.
+  for (const Queued& queued : calls) streams_.follow(begin, queued.call.stream);
+  for (const Queued& queued : calls) streams_.precede(end, queued.call.stream);
+  graph_.depend(begin, issued, Order::edge);
+  graph_.depend(begin, member.created, Order::edge);
+  graph_.depend(end, begin, Order::edge);
+
+  if (!is_copy) {
+    std::deque<Ticket>& launches = member.launches;
+    if (!launches.empty()) graph_.depend(begin, launches.back(), Order::edge);  // G9
+    if (launches.size() >= std::max(rules.queue_depth, 1U)) {
+      if (rules.queue_depth > 0 && member.is_blocking)
+        host_waits.push_back(launches.front());  // M18
+      launches.pop_front();
+    }
+    launches.push_back(end);
+
+    Device& device = devices_[member.device];
+    if (rules.implicit_launch_order) {  // G11
+      graph_.depend(begin, std::exchange(device.last_launch, end), Order::may_block);
+    }
+    if (rules.kernel_slots > 0) {  // G10
+      if (device.pool == kNoIndex) device.pool = graph_.add_pool(rules.kernel_slots);
+      graph_.need_slot(begin, end, device.pool);
+    }
+  }
+
+  std::map<std::pair<Function, std::int32_t>, Ticket> latest_by_peer;
+  for (const Queued& queued : calls) {
+    const Signature& signature = queued.call.signature;
+    Seat seat{queued.origin, signature, issued, begin, end};
+    if (!is_alone) {
+      seat.start = graph_.add_step(StepKind::start, queued.origin);
+      seat.complete = graph_.add_step(StepKind::complete, queued.origin);
+      graph_.depend(seat.start, begin, Order::edge);
+      graph_.depend(seat.complete, seat.start, Order::edge);
+      graph_.depend(end, seat.complete, Order::edge);
+      if (is_point_to_point(signature.function)) {  // G4
+        Ticket& latest = latest_by_peer[{signature.function, signature.peer}];
+        graph_.depend(seat.complete, std::exchange(latest, seat.complete), Order::edge);
+      }
+    }
+    const Ticket connected = shared_.meetings.attend(member, seat);
+    if (connected && member.is_blocking) host_waits.push_back(connected);  // M17, C1
+    if (!is_alone) {
+      graph_.release(seat.start);
+      graph_.release(seat.complete);
+    }
+  }
+  graph_.release(begin);
+  graph_.release(end);
+}
+
+// P9: gloo has no streams. Two workers take collectives in order; messages need no worker.
+void ProcessState::run_on_host(Member& member, const Call& event) {
+  const Seat seat{origin_, event.signature, gate(), graph_.add_step(StepKind::start, origin_),
+                  graph_.add_step(StepKind::complete, origin_)};
+  graph_.depend(seat.start, seat.issued, Order::edge);
+  graph_.depend(seat.start, member.created, Order::edge);
+  graph_.depend(seat.complete, seat.start, Order::edge);
+  if (!is_point_to_point(event.signature.function)) {
+    if (member.launches.size() == kGlooWorkers) {
+      graph_.depend(seat.start, member.launches.front(), Order::may_block);
+      member.launches.pop_front();
+    }
+    member.launches.push_back(seat.complete);
+  }
+  host_calls_[origin_.event] = seat.complete;
+  shared_.meetings.attend(member, seat);
+  graph_.release(seat.start);
+  graph_.release(seat.complete);
+}
+
+// C4
+Outcome ProcessState::end_comm(const CommEnd& event) {
+  if (event.comm == 0) return {};
+  Member* member = shared_.communicators.find(origin_.process, event.comm);
+  if (member == nullptr || member->has_ended) return {Result::invalid_argument};
+  if (event.ending == Ending::finalize && std::exchange(member->is_finalized, true)) {
+    return {Result::invalid_argument};
+  }
+  member->has_ended = event.ending == Ending::destroy || event.ending == Ending::abort;
+  if (event.ending == Ending::abort || event.ending == Ending::revoke) {
+    shared_.meetings.abort(*member);
+    return {};
+  }
+  if (member->communicator->backend == Backend::gloo || member->launches.empty()) return {};
+  return wait_for(member->launches.back(), Order::edge);
+}
+
+Outcome ProcessState::copy(const Copy& event) {
+  const CopyWait wait = wait_of(event);
+  const Ticket drained = wait == CopyWait::for_stream
+                             ? streams_.finished(origin_, Target::stream, event.stream)
+                             : Ticket{};
+  const Ticket work = add_work(event.stream);
+  if (wait == CopyWait::none) return {};
+  return wait_for(wait == CopyWait::for_stream ? drained : work,
+                  wait == CopyWait::maybe_for_copy ? Order::may_block : Order::edge);
+}
+
+Ticket ProcessState::add_work(StreamId stream) {
+  const Ticket work = graph_.add_step(StepKind::work, origin_);
+  streams_.follow(work, stream);
+  streams_.precede(work, stream);
+  graph_.depend(work, gate(), Order::edge);
+  graph_.release(work);
+  return work;
+}
+
+Outcome ProcessState::wait_for(std::span<const Ticket> targets, Order order) {
+  if (targets.empty()) return {};
+  const Ticket wait = host_.begin_wait(origin_, thread_);
+  for (const Ticket target : targets) graph_.depend(wait, target, order);
+  graph_.release(wait);
+  return {.wait = wait};
+}
+
+}  // namespace ranktape::sim

@@ -1,0 +1,90 @@
+// What one process's events do: groups, launches and host waits (the G rules).
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "sim/communicators.hpp"
+#include "sim/host.hpp"
+#include "sim/streams.hpp"
+
+namespace ranktape::sim {
+
+// What all processes share.
+struct Shared {
+  Shared(const Rules& chosen, bool needs_demand, Observer* observer)
+      : rules(chosen),
+        graph(needs_demand, observer, [this](const Point& point) { meetings.on_reached(point); }),
+        meetings(graph, rules, observer),
+        communicators(meetings) {}
+
+  Rules rules;
+  Graph graph;
+  Meetings meetings;
+  Communicators communicators;
+};
+
+class ProcessState {
+ public:
+  explicit ProcessState(Shared& shared)
+      : shared_(shared), graph_(shared.graph), host_(graph_), streams_(graph_) {}
+
+  Outcome submit(Origin origin, ThreadId thread, const EventBody& event);
+
+  Host& host() { return host_; }
+  const Host& host() const { return host_; }
+  Streams& streams() { return streams_; }
+
+ private:
+  struct Queued {
+    Origin origin;
+    Member* member = nullptr;
+    Call call;
+  };
+
+  // G1: per thread.
+  struct Group {
+    std::uint32_t depth = 0;
+    Result error = Result::success;
+    std::vector<Queued> calls;
+    std::vector<std::pair<Origin, EventBody>> creations;
+  };
+
+  struct Device {
+    Ticket last_launch;
+    std::uint32_t pool = kNoIndex;
+  };
+
+  Outcome call(const Call& event);
+  Outcome create(const EventBody& event);
+  Outcome end_group(bool launches);
+  Outcome end_comm(const CommEnd& event);
+  Outcome copy(const Copy& event);
+  Outcome fail(Result error);
+  Outcome flush(Group& group);
+  Outcome run_creations(const Group& group);
+  Outcome run_launches(std::vector<Queued>& calls);
+  void launch(std::span<const Queued> calls, std::vector<Ticket>& host_waits);
+  void run_on_host(Member& member, const Call& event);
+  Ticket add_work(StreamId stream);
+  Outcome wait_for(std::span<const Ticket> targets, Order order);
+  Outcome wait_for(Ticket target, Order order) { return wait_for({&target, 1}, order); }
+  Ticket gate() { return host_.gate(origin_, thread_); }
+
+  Shared& shared_;
+  Graph& graph_;
+  Host host_;
+  Streams streams_;
+  std::unordered_map<ThreadId, Group> groups_;
+  std::map<std::int32_t, Device> devices_;
+  std::unordered_map<EventIndex, Ticket> host_calls_;  // gloo's, until they are known to be over
+
+  // Of the event being submitted.
+  Origin origin_;
+  ThreadId thread_ = 0;
+};
+
+}  // namespace ranktape::sim

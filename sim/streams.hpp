@@ -1,0 +1,64 @@
+// One process's CUDA streams and events: the S rules.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+#include "sim/graph.hpp"
+
+namespace ranktape::sim {
+
+class Streams {
+ public:
+  explicit Streams(Graph& graph) : graph_(graph) {}
+
+  void create(const StreamCreate& event);
+  void destroy(Origin origin, StreamId id);
+  void destroy_event(CudaEventId id) { events_.erase(id); }
+
+  // Makes `point` follow what is in the stream, and what S1 puts before it.
+  void follow(Ticket point, StreamId id);
+  // Makes later work in the stream follow `point`.
+  void precede(Ticket point, StreamId id) { stream(id).tail = point; }
+
+  void record_event(Origin origin, Ticket gate, const EventRecord& event);
+  void wait_for_event(Origin origin, Ticket gate, const StreamWait& event);
+
+  // S4: a point that is reached when the target's work so far has finished.
+  Ticket finished(Origin origin, Target target, std::uint32_t id);
+
+ private:
+  struct Stream {
+    std::int32_t device = 0;
+    StreamKind kind = StreamKind::non_blocking;
+    Ticket tail;
+  };
+
+  struct Device {
+    std::vector<StreamId> streams;
+    StreamId legacy = 0;
+    Ticket orphans;           // S4: the work of destroyed streams goes on
+    Ticket blocking_orphans;  // ... and S1 still holds for it
+  };
+
+  Stream& stream(StreamId id);
+  Ticket add_marker(Origin origin, Ticket gate, StreamId id);
+
+  Graph& graph_;
+  std::unordered_map<StreamId, Stream> streams_;
+  std::unordered_map<CudaEventId, Ticket> events_;
+  std::map<std::int32_t, Device> devices_;
+};
+
+// S5, S6: how long a copy keeps its caller.
+enum class CopyWait : std::uint8_t {
+  none,
+  for_stream,      // until the stream has drained; the copy itself may still be running
+  for_copy,        // until it is complete
+  maybe_for_copy,  // the same in practice, but that is not promised
+};
+CopyWait wait_of(const Copy& copy);
+
+}  // namespace ranktape::sim

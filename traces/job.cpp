@@ -1,0 +1,117 @@
+#include "traces/job.hpp"
+
+#include <algorithm>
+#include <set>
+#include <tuple>
+
+namespace ranktape {
+namespace {
+
+constexpr std::int32_t kWorldSizeMax = 1 << 24;
+
+struct Candidate {
+  Worker worker;
+  std::int32_t world_size = 1;
+  bool has_identity = false;
+  bool takes_part = false;  // it communicates, or holds a wrapped model
+  bool has_failed = false;
+};
+
+Candidate survey(const Tape& tape) {
+  Candidate candidate{{&tape}};
+  Worker& worker = candidate.worker;
+  std::map<std::int32_t, std::int32_t> sizes;  // of each device's largest communicator
+  bool has_model = false;
+  worker.rank = std::max(tape.process.rank, 0);
+  candidate.world_size = tape.process.world_size;
+  for (const Event& event : tape.events) {
+    if (const auto* identity = event.as<Identity>(); identity && !candidate.has_identity) {
+      candidate.has_identity = true;
+      worker.rank = identity->rank;
+      candidate.world_size = identity->world_size;
+    } else if (const auto* made = event.as<CommCreate>();
+               made && made->size > sizes[made->device]) {
+      sizes[made->device] = made->size;
+      worker.ranks_by_device[made->device] = made->rank;
+    }
+    has_model |= event.as<ModelWrapped>() != nullptr;
+    candidate.has_failed |= event.as<Exception>() != nullptr;
+    candidate.takes_part |= event.as<Call>() != nullptr || event.as<Unmodelled>() != nullptr;
+  }
+  candidate.takes_part |= candidate.has_identity || has_model || !sizes.empty();
+  candidate.has_failed |= !tape.loss.empty();
+
+  if (candidate.has_identity || has_model) worker.ranks_by_device.clear();
+  if (!worker.ranks_by_device.empty()) {
+    worker.rank = kWorldSizeMax;
+    candidate.world_size = 0;
+    for (const auto& [device, rank] : worker.ranks_by_device) {
+      worker.rank = std::min(worker.rank, rank);
+      candidate.world_size = std::max(candidate.world_size, sizes[device]);
+    }
+  }
+  worker.rank = std::clamp(worker.rank, 0, kWorldSizeMax - 1);
+  candidate.world_size = std::clamp(candidate.world_size, worker.rank + 1, kWorldSizeMax);
+  return candidate;
+}
+
+}  // namespace
+
+std::int32_t Worker::rank_on(std::int32_t device) const {
+  const auto found = ranks_by_device.find(device);
+  return found == ranks_by_device.end() ? rank : found->second;
+}
+
+std::vector<std::int32_t> Job::recorded_ranks() const {
+  std::set<std::int32_t> ranks;
+  for (const Worker& worker : workers) {
+    ranks.insert(worker.rank);
+    for (const auto& [device, rank] : worker.ranks_by_device) ranks.insert(rank);
+  }
+  return {ranks.begin(), ranks.end()};
+}
+
+std::vector<Job> split_into_jobs(const Trace& trace) {
+  std::map<std::uint64_t, const Tape*> launchers;
+  std::vector<Candidate> candidates;
+  for (const Tape& tape : trace.tapes) {
+    if (tape.process.role == Role::launcher) {
+      launchers[tape.id] = &tape;
+    } else {
+      candidates.push_back(survey(tape));
+    }
+  }
+  // A process that merely failed stands for its rank only if no other does: a rank's helper
+  // processes inherit its environment.
+  std::stable_partition(candidates.begin(), candidates.end(),
+                        [](const Candidate& each) { return each.takes_part; });
+
+  // The n-th process to claim a rank, in a world of one size, belongs to the n-th such job.
+  using Attempt = std::tuple<std::string, std::uint32_t, std::int32_t>;
+  std::map<std::pair<Attempt, std::int32_t>, std::size_t> claims;
+  std::map<std::pair<Attempt, std::size_t>, std::size_t> indexes;
+  std::vector<Job> jobs;
+  for (Candidate& candidate : candidates) {
+    const Process& process = candidate.worker.tape->process;
+    // Without a framework, only the communicators tell which processes belong together.
+    const bool is_native = !candidate.worker.ranks_by_device.empty();
+    const Attempt attempt{process.job, process.restart, is_native ? 0 : candidate.world_size};
+    std::size_t& claim = claims[{attempt, candidate.worker.rank}];
+    if (!candidate.takes_part && (!candidate.has_failed || claim > 0)) continue;
+    const auto [index, is_new] =
+        indexes.try_emplace({attempt, is_native ? 0 : claim++}, jobs.size());
+    Job& job = is_new ? jobs.emplace_back() : jobs[index->second];
+    if (const auto found = launchers.find(process.launcher); found != launchers.end()) {
+      candidate.worker.launcher = found->second;
+    }
+    job.workers.push_back(std::move(candidate.worker));
+    job.world_size = std::max(job.world_size, candidate.world_size);
+  }
+  for (Job& job : jobs) {
+    std::stable_sort(job.workers.begin(), job.workers.end(),
+                     [](const Worker& one, const Worker& other) { return one.rank < other.rank; });
+  }
+  return jobs;
+}
+
+}  // namespace ranktape
