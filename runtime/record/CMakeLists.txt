@@ -1,0 +1,15 @@
+# GCC ships libbacktrace, with its header among the compiler's own.
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-libgcc-file-name OUTPUT_VARIABLE libgcc
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+get_filename_component(gcc_folder ${libgcc} DIRECTORY)
+find_library(BACKTRACE_LIBRARY libbacktrace.a HINTS ${gcc_folder} REQUIRED)
+find_path(BACKTRACE_INCLUDE_DIR backtrace.h HINTS ${gcc_folder}/include REQUIRED)
+
+ranktape_preload(ranktape_record EXPORTS exports.map
+  SOURCES adapter_api.cpp communicators.cpp completion.cpp cuda_copy_hooks.cpp cuda_order_hooks.cpp
+          cuda_work_hooks.cpp hook.cpp modules.cpp native_caller.cpp nccl_call_hooks.cpp
+          nccl_comm_hooks.cpp own_calls.cpp provider.cpp recorder.cpp recorder_exit.cpp streams.cpp
+          thread_work.cpp
+  USES traces_writer nvidia_headers ${BACKTRACE_LIBRARY})
+# Last in the search, so that Clang's tools keep their own compiler headers.
+target_compile_options(ranktape_record PRIVATE -idirafter${BACKTRACE_INCLUDE_DIR})

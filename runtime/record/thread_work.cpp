@@ -1,0 +1,117 @@
+#include "runtime/record/thread_work.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/record/lifetimes.hpp"
+#include "runtime/record/own_calls.hpp"
+
+namespace ranktape::hooks {
+namespace {
+
+bool awaits_readiness(const Communicator& comm) {
+  return comm.lacks_place.load() || comm.device.load() < 0 || thread_work().awaits(comm) ||
+         (!comm.is_blocking && communicators().has_late_children(comm));
+}
+
+void apply_state(Communicator& comm, ncclComm* handle, Result state) {
+  if (state == Result::in_progress) return;
+  thread_work().settle(comm, state);
+  if (state != Result::success) return;
+  learn_place(comm, handle);
+  communicators().collect_children(comm);
+}
+
+}  // namespace
+
+ThreadWork& thread_work() { return per_thread<ThreadWork>(); }
+
+void ThreadWork::start_group(Hook& hook) {
+  hook.write(GroupStart{});
+  hook.on_return([this](Result result) {
+    if (!is_failure(result)) ++depth_;
+  });
+}
+
+void ThreadWork::end_group(Hook& hook, bool launches) {
+  if (depth_ > 0 && --depth_ == 0) {
+    if (!launches) batch_.launches.clear();
+    if (batch_.may_block) hook.may_block();
+    finish_on_return(hook);
+  }
+  hook.write(GroupEnd{launches});
+}
+
+void ThreadWork::call(Hook& hook, const Call& call, std::shared_ptr<Communicator> comm,
+                      const std::shared_ptr<Stream>& stream) {
+  auto& launches = batch_.launches;
+  auto launch = std::ranges::find_if(
+      launches, [&](const Launch& each) { return each.comm == comm && each.stream == stream; });
+  if (launch == launches.end()) {
+    const std::uint32_t aborts = comm->aborts.load();
+    launch = launches.insert(launch, {.comm = std::move(comm), .stream = stream, .aborts = aborts});
+  }
+  if (!is_in_group()) finish_on_return(hook);
+  if (const auto index = hook.write(call)) launch->calls.push_back(*index);
+}
+
+void ThreadWork::create(Hook& hook, std::vector<Creation> creations) {
+  for (Creation& creation : creations) batch_.creations.push_back(std::move(creation));
+  if (is_in_group()) {
+    batch_.may_block = true;
+  } else {
+    hook.may_block();
+    finish_on_return(hook);
+  }
+}
+
+void ThreadWork::finish_on_return(Hook& hook) {
+  for (Launch& launch : batch_.launches) launch.issue = streams().issue(launch.stream);  // G2
+  hook.on_return([this](Result result) {
+    Batch batch = std::exchange(batch_, {});
+    if (is_failure(result)) return;  // G7
+    for (const Creation& creation : batch.creations) communicators().finish(creation, result);
+    for (Launch& launch : batch.launches) {
+      if (result == Result::success) {
+        completion::watch(std::move(launch));
+      } else {
+        in_progress_.push_back(std::move(launch));
+      }
+    }
+  });
+}
+
+bool ThreadWork::awaits(const Communicator& comm) const {
+  return std::ranges::any_of(in_progress_,
+                             [&](const Launch& launch) { return launch.comm.get() == &comm; });
+}
+
+void ThreadWork::settle(const Communicator& comm, Result state) {
+  for (Launch& launch : std::exchange(in_progress_, {})) {
+    if (launch.comm.get() != &comm) {
+      if (!launch.comm->is_freed.load()) in_progress_.push_back(std::move(launch));
+    } else if (state == Result::success) {
+      const Stream& stream = *launch.stream;
+      if (stream.is_destroyed.load() || is_capturing(*comm.runtime, stream)) {
+        write_unmodelled(completion::kUnwatched);
+      } else {
+        completion::watch(std::move(launch));
+      }
+    }
+  }
+}
+
+std::shared_ptr<Communicator> use_communicator(ncclComm* handle) {
+  auto comm = communicators().find(handle);
+  if (comm && !comm->is_freed.load() && awaits_readiness(*comm)) {
+    apply_state(*comm, handle, OwnNccl(*comm->nccl).state(handle));
+  }
+  return comm;
+}
+
+void note_state(ncclComm* handle, Result state) {
+  const auto comm = communicators().find(handle);
+  if (comm && !comm->is_freed.load() && awaits_readiness(*comm)) apply_state(*comm, handle, state);
+}
+
+}  // namespace ranktape::hooks
