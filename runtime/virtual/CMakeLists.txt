@@ -1,0 +1,23 @@
+ranktape_library(virtual_system SOURCES system.cpp USES traces_events)
+
+# The launcher's end.
+ranktape_library(coordinator SOURCES arena.cpp coordinator.cpp dispatcher.cpp
+                 USES virtual_system sim)
+
+# The job's end: device/ has the GPUs and their memory, and rank/ all that is ordered on them.
+add_subdirectory(device)
+ranktape_preload(
+  ranktape_virtual
+  EXPORTS exports.map
+  SOURCES rank/connection.cpp
+          rank/context.cpp
+          rank/cuda_copies.cpp
+          rank/cuda_events.cpp
+          rank/cuda_streams.cpp
+          rank/nccl_calls.cpp
+          rank/nccl_communicators.cpp
+          rank/nccl_library.cpp
+          rank/queries.cpp
+          rank/streams.cpp
+          rank/transfer.cpp
+  USES virtual_device virtual_system kernels sim nvidia_headers)

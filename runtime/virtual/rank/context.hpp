@@ -1,0 +1,170 @@
+// The process's streams, events and communicators, and its place in the machine.
+//
+// The machine hears only of what it must order. Objects get their numbers when they are first
+// mentioned to it, and while nothing is pending, work runs at once and no connection is made.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "runtime/virtual/rank/connection.hpp"
+#include "traces/events.hpp"
+
+struct ncclComm;
+
+namespace ranktape::ordering {
+
+using Clock = std::chrono::steady_clock;
+
+// Thrown to end a CUDA entry point with this error.
+struct CudaFailure {
+  cudaError_t error;
+};
+
+// What decides the answers to queries of a stream or an event: see queries.hpp.
+struct PollState {
+  std::uint64_t epoch = 0;  // its device's, when the latest NCCL call was issued
+  std::uint32_t refusals_left = 0;
+  bool is_overdue = false;  // a query has already waited out its limit
+  Clock::time_point issued;
+};
+
+struct Stream {
+  int device = 0;
+  StreamKind kind = StreamKind::non_blocking;
+  int priority = 0;
+  std::uint64_t serial = 0;  // for cudaStreamGetId
+  StreamId id = 0;
+  std::uint64_t calls = 0;
+  std::uint64_t clear_at = 0;  // Context::submissions when an eager wait last began, if it ended
+  PollState polls;
+};
+
+struct CudaEvent {
+  int device = 0;
+  bool is_timed = true;
+  CudaEventId id = 0;
+  std::uint64_t records = 0;
+  bool is_done = true;                      // its latest record is known to be reached
+  std::shared_ptr<Clock::time_point> time;  // of that record; valid once it is reached
+  PollState polls;
+};
+
+struct PreMulSum {
+  DataType type = DataType::unknown;
+  protocol::Scalar scalar;
+};
+
+struct Communicator {
+  CommId id = 0;
+  int device = 0;
+  std::int32_t size = 0;  // 0 until its creation has finished
+  std::int32_t rank = 0;
+  bool is_ended = false;
+  std::map<int, PreMulSum> reductions;  // by ncclRedOp_t
+};
+
+struct NewCommunicator {
+  Communicator* communicator = nullptr;
+  ncclComm** handle = nullptr;  // the caller's variable
+};
+
+struct ThreadState {
+  std::optional<ThreadId> id;
+  bool issues_work = false;  // false for a background thread, such as a watchdog
+  std::unordered_map<int, std::shared_ptr<Stream>> default_streams;  // S2, by device
+  std::uint32_t group_depth = 0;
+  std::vector<NewCommunicator> new_communicators;  // in its open group
+};
+
+// A forked child starts with a new one (I11). None is ever destroyed.
+class Context {
+ public:
+  // Whether anything that was submitted may be unfinished. It takes no lock.
+  static bool has_pending();
+
+  Connection& connection();  // connects on first use; throws Disconnected
+  ThreadState& thread();
+  ThreadId thread_id();
+
+  // Gives the machine an event of the calling thread. The reply comes when the call may return.
+  Connection::Reply ask(EventBody event, std::optional<Task> task = {},
+                        protocol::Scalar scalar = {});
+  void tell(EventBody event);
+
+  // Both throw CudaFailure for a handle that is not live. Default streams are those of `device`.
+  std::shared_ptr<Stream> stream(cudaStream_t handle, int device);
+  std::shared_ptr<CudaEvent> event(cudaEvent_t handle);
+  std::shared_ptr<Stream> make_stream(int device, StreamKind kind);
+
+  StreamId id_of(Stream& stream);
+  CudaEventId id_of(CudaEvent& event);
+
+  // Whether the stream's next operation is known to have nothing to wait for.
+  bool is_clear(const Stream& stream) const {
+    return !has_pending() || stream.clear_at == submissions;
+  }
+
+  // It grows whenever the host may have learnt that work on the device has finished.
+  std::uint64_t& epoch(int device) { return epochs_.try_emplace(device, 1).first->second; }
+
+  std::unordered_map<cudaStream_t, std::shared_ptr<Stream>> streams;
+  std::unordered_map<cudaEvent_t, std::shared_ptr<CudaEvent>> events;
+  // Ended ones stay, so that a stale handle never names another. Their number is the next CommId.
+  std::unordered_map<const ncclComm*, std::unique_ptr<Communicator>> communicators;
+  CudaEvent marker;  // recorded in a stream to find what its next operation would wait for
+  std::uint64_t submissions = 0;       // of events that can delay a stream
+  std::uint64_t overdue_drain_at = 0;  // `submissions` when a drain last waited out its limit
+
+ private:
+  friend class Locked;
+
+  static Context& current();
+  protocol::Submit make_submit(EventBody event);
+
+  std::mutex mutex_;
+  std::atomic<Connection*> connection_ = nullptr;
+  std::atomic<std::uint64_t> deferred_ = 0;
+  std::unordered_map<int, std::shared_ptr<Stream>> legacy_streams_;
+  std::unordered_map<int, std::uint64_t> epochs_;
+  ThreadId threads_ = 0;
+  StreamId last_stream_ = 0;
+  CudaEventId last_event_ = 0;
+  std::uint64_t last_serial_ = 0;
+};
+
+// The only way to the context.
+class Locked {
+ public:
+  Locked() : context_(Context::current()), lock_(context_.mutex_) {}
+
+  Context* operator->() const { return &context_; }
+
+  template <class Work>
+  void while_unlocked(const Work& work) {
+    lock_.unlock();
+    work();
+    lock_.lock();
+  }
+
+  // Other threads may use the context while this one waits.
+  protocol::Answer await(Connection::Reply reply) {
+    while_unlocked([&] { reply.wait(); });
+    return reply.get();
+  }
+
+ private:
+  Context& context_;
+  std::unique_lock<std::mutex> lock_;
+};
+
+}  // namespace ranktape::ordering

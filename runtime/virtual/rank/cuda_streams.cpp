@@ -1,0 +1,121 @@
+// The CUDA runtime's entry points for streams.
+#include <algorithm>
+#include <utility>
+
+#include "runtime/virtual/rank/cuda_entry.hpp"
+#include "runtime/virtual/rank/queries.hpp"
+#include "runtime/virtual/rank/streams.hpp"
+
+namespace ranktape::ordering {
+namespace {
+
+// Priorities are remembered, and have no effect.
+constexpr int kLeastPriority = 0;
+constexpr int kGreatestPriority = -5;
+
+template <class T, class Value>
+void give(T* out, Value value) {
+  require(out != nullptr);
+  *out = value;
+}
+
+void create(Locked& context, cudaStream_t* handle, unsigned flags, int priority) {
+  require(handle != nullptr && flags <= cudaStreamNonBlocking);
+  auto stream = context->make_stream(device::current(), flags == cudaStreamNonBlocking
+                                                            ? StreamKind::non_blocking
+                                                            : StreamKind::blocking);
+  stream->priority = std::clamp(priority, kGreatestPriority, kLeastPriority);
+  *handle = reinterpret_cast<cudaStream_t>(stream.get());
+  context->streams.emplace(*handle, std::move(stream));
+}
+
+void destroy(Locked& context, cudaStream_t handle) {
+  const auto entry = context->streams.extract(handle);
+  require(!entry.empty(), cudaErrorInvalidResourceHandle);
+  if (entry.mapped()->id != 0) context->tell(StreamDestroy{entry.mapped()->id});
+}
+
+unsigned flags_of(const Stream& stream) {
+  return stream.kind == StreamKind::non_blocking ? cudaStreamNonBlocking : cudaStreamDefault;
+}
+
+void priority_range(int* least, int* greatest) {
+  if (least != nullptr) *least = kLeastPriority;
+  if (greatest != nullptr) *greatest = kGreatestPriority;
+}
+
+void exchange_capture_mode(cudaStreamCaptureMode* mode) {
+  thread_local cudaStreamCaptureMode current = cudaStreamCaptureModeGlobal;
+  require(mode != nullptr);
+  std::swap(*mode, current);
+}
+
+}  // namespace
+
+// clang-format off
+RANKTAPE_CUDA_ENTRY(cudaStreamCreate, (cudaStream_t* handle),
+    create(context, handle, cudaStreamDefault, 0))
+RANKTAPE_CUDA_ENTRY(cudaStreamCreateWithFlags, (cudaStream_t* handle, unsigned flags),
+    create(context, handle, flags, 0))
+RANKTAPE_CUDA_ENTRY(cudaStreamCreateWithPriority, (cudaStream_t* handle, unsigned flags, int priority),
+    create(context, handle, flags, priority))
+RANKTAPE_CUDA_ENTRY(cudaStreamDestroy, (cudaStream_t handle),
+    destroy(context, handle))
+
+RANKTAPE_CUDA_ENTRY(cudaDeviceGetStreamPriorityRange, (int* least, int* greatest),
+    priority_range(least, greatest))
+RANKTAPE_CUDA_TWINS(cudaStreamGetPriority, _ptsz, (cudaStream_t handle, int* priority),
+    give(priority, stream_of(context, handle)->priority))
+RANKTAPE_CUDA_TWINS(cudaStreamGetFlags, _ptsz, (cudaStream_t handle, unsigned* flags),
+    give(flags, flags_of(*stream_of(context, handle))))
+RANKTAPE_CUDA_TWINS(cudaStreamGetDevice, _ptsz, (cudaStream_t handle, int* ordinal),
+    give(ordinal, stream_of(context, handle)->device))
+RANKTAPE_CUDA_TWINS(cudaStreamGetId, _ptsz, (cudaStream_t handle, unsigned long long* id),
+    give(id, stream_of(context, handle)->serial))
+
+RANKTAPE_CUDA_ENTRY(cudaDeviceSynchronize, (),
+    synchronize_device(context, device::current()))
+RANKTAPE_CUDA_TWINS(cudaStreamSynchronize, _ptsz, (cudaStream_t handle),
+    synchronize_stream(context, *stream_of(context, handle)))
+RANKTAPE_CUDA_TWINS(cudaStreamQuery, _ptsz, (cudaStream_t handle),
+    require(query_stream(context, *stream_of(context, handle)), cudaErrorNotReady))
+
+RANKTAPE_CUDA_TWINS(cudaLaunchHostFunc, _ptsz, (cudaStream_t handle, cudaHostFn_t function, void* data),
+    require(function != nullptr);
+    launch_host_function(context, *stream_of(context, handle), [=] { function(data); }))
+RANKTAPE_CUDA_TWINS(cudaLaunchHostFunc_v2, _ptsz,
+    (cudaStream_t handle, cudaHostFn_t function, void* data, unsigned /*how to wait*/),
+    require(function != nullptr);
+    launch_host_function(context, *stream_of(context, handle), [=] { function(data); }))
+RANKTAPE_CUDA_TWINS(cudaStreamAddCallback, _ptsz,
+    (cudaStream_t handle, cudaStreamCallback_t function, void* data, unsigned flags),
+    require(function != nullptr && flags == 0);
+    launch_host_function(context, *stream_of(context, handle),
+                         [=] { function(handle, cudaSuccess, data); }))
+
+// No stream ever captures. The versions of these differ only in the later outputs, which have a
+// meaning during a capture alone (I1).
+#define NOT_CAPTURING(name)                                                                \
+  RANKTAPE_CUDA_TWINS(name, _ptsz, (cudaStream_t handle, cudaStreamCaptureStatus* status), \
+      stream_of(context, handle);                                                          \
+      give(status, cudaStreamCaptureStatusNone))
+NOT_CAPTURING(cudaStreamIsCapturing)
+NOT_CAPTURING(cudaStreamGetCaptureInfo)
+NOT_CAPTURING(cudaStreamGetCaptureInfo_v2)
+NOT_CAPTURING(cudaStreamGetCaptureInfo_v3)
+RANKTAPE_CUDA_ENTRY(cudaThreadExchangeStreamCaptureMode, (cudaStreamCaptureMode* mode),
+    exchange_capture_mode(mode))
+// clang-format on
+
+RANKTAPE_CUDA_REFUSE(cudaStreamBeginCapture, _ptsz)
+RANKTAPE_CUDA_REFUSE(cudaStreamBeginCaptureToGraph, _ptsz)
+RANKTAPE_CUDA_REFUSE(cudaStreamEndCapture, _ptsz)
+RANKTAPE_CUDA_REFUSE(cudaStreamUpdateCaptureDependencies, _ptsz)
+RANKTAPE_CUDA_REFUSE(cudaStreamUpdateCaptureDependencies_v2, _ptsz)
+RANKTAPE_CUDA_REFUSE(cudaStreamAttachMemAsync, _ptsz)
+RANKTAPE_CUDA_REFUSE(cudaStreamCopyAttributes, _ptsz)
+RANKTAPE_CUDA_REFUSE(cudaStreamGetAttribute, _ptsz)
+RANKTAPE_CUDA_REFUSE(cudaStreamSetAttribute, _ptsz)
+RANKTAPE_CUDA_REFUSE(cudaStreamGetDevResource, _ptsz)
+
+}  // namespace ranktape::ordering

@@ -1,0 +1,225 @@
+// NCCL's entry points for communicators and groups. A non-blocking communicator behaves as a
+// blocking one, since its calls are allowed to finish at once (C1).
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <string_view>
+#include <utility>
+
+#include "runtime/virtual/device/device.hpp"
+#include "runtime/virtual/rank/nccl_entry.hpp"
+#include "runtime/virtual/rank/queries.hpp"
+#include "traces/hash.hpp"
+
+namespace ranktape::ordering {
+namespace {
+
+constexpr const char* kNullOutput = "the address for the result is null";
+
+std::string_view setting(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+// O1: ranks of one communicator must differ in this, unless it is 0.
+std::uint64_t gpu_identity(int device) {
+  if (setting("NCCL_MULTI_RANK_GPU_ENABLE") == "1") return 0;                   // O3
+  return hash_of(hash_text(setting("NCCL_HOSTID")), device::physical(device));  // O2
+}
+
+// Unique within the job, and the same in every run if the asker's rank or device tells it apart.
+std::uint64_t new_key(Locked& context) {
+  const int ordinal = device::current();
+  const std::uint64_t asker = hash_of(hash_text(setting("RANK")),
+                                      device::is_visible(ordinal) ? device::physical(ordinal) : -1);
+  return context.await(context->connection().ask(protocol::NewKey{.asker = asker})).key;
+}
+
+void get_unique_id(Locked& context, ncclUniqueId* id) {
+  require_argument(id != nullptr, kNullOutput);
+  const std::uint64_t key = new_key(context);
+  *id = {};
+  std::memcpy(id->internal, &key, sizeof key);
+}
+
+std::uint64_t key_of(const ncclUniqueId& id) { return hash_bytes(&id, sizeof id); }  // C5
+
+CommId add_communicator(Locked& context, int device, ncclComm_t* handle) {
+  const auto id = static_cast<CommId>(context->communicators.size() + 1);
+  auto communicator = std::make_unique<Communicator>(Communicator{id, device});
+  *handle = reinterpret_cast<ncclComm_t>(communicator.get());
+  context->thread().new_communicators.push_back({communicator.get(), handle});
+  context->communicators.emplace(*handle, std::move(communicator));
+  return id;
+}
+
+// Submits a call that may create communicators. Once the thread is outside any group, they learn
+// their places, and those that failed get a null handle.
+void submit_and_settle(Locked& context, EventBody event, const char* cause) {
+  Result result = context.await(context->ask(std::move(event))).result;
+  if (context->thread().group_depth == 0) {
+    for (const auto& [communicator, handle] :
+         std::exchange(context->thread().new_communicators, {})) {
+      const protocol::Answer place =
+          context.await(context->connection().ask(protocol::Locate{.comm = communicator->id}));
+      if (place.result == Result::invalid_usage) cause = "two ranks of a communicator share a GPU";
+      if (!is_failure(result)) result = place.result;
+      communicator->is_ended = is_failure(result);
+      communicator->size = place.size;
+      communicator->rank = place.rank;
+      if (communicator->is_ended) *handle = nullptr;
+    }
+  }
+  require_success(result, cause);
+}
+
+void init_rank(Locked& context, ncclComm_t* handle, std::uint64_t key, int size, int rank,
+               int device) {
+  require_argument(handle != nullptr, kNullOutput);
+  *handle = nullptr;
+  require_argument(rank >= 0 && rank < size, "the rank is not below the number of ranks");
+  if (!device::is_visible(device)) throw NcclFailure{ncclUnhandledCudaError, "no such device"};
+  context->connection();  // so that a failure to connect leaves no handle behind
+  submit_and_settle(context,
+                    CommCreate{.comm = add_communicator(context, device, handle),
+                               .key = key,
+                               .size = size,
+                               .rank = rank,
+                               .device = device,
+                               .gpu = gpu_identity(device)},
+                    "the communicator cannot be created here");
+}
+
+void start_group(Locked& context) {
+  context->tell(GroupStart{});
+  ++context->thread().group_depth;
+}
+
+void end_group(Locked& context, bool launches) {
+  std::uint32_t& depth = context->thread().group_depth;
+  const char* cause = depth == 0 ? "no group is open" : "the group holds a call that is not valid";
+  if (depth > 0) --depth;
+  submit_and_settle(context, GroupEnd{launches}, cause);
+}
+
+void init_all(Locked& context, ncclComm_t* handles, int size, const int* devices) {
+  require_argument(handles != nullptr, kNullOutput);
+  require_argument(size >= 0, "the number of devices is negative");
+  const auto device_of = [=](int rank) { return devices != nullptr ? devices[rank] : rank; };
+  for (int rank = 0; rank < size; ++rank) {
+    require_argument(device::is_visible(device_of(rank)), "no such device");
+  }
+  const std::uint64_t key = new_key(context);
+  start_group(context);
+  try {
+    for (int rank = 0; rank < size; ++rank) {
+      init_rank(context, &handles[rank], key, size, rank, device_of(rank));
+    }
+  } catch (const NcclFailure&) {
+    end_group(context, true);
+    throw;
+  }
+  end_group(context, true);
+}
+
+void split(Locked& context, ncclComm_t parent_handle, int color, int key, ncclComm_t* handle) {
+  const Communicator& parent = communicator_of(context, parent_handle);
+  require_argument(handle != nullptr, kNullOutput);
+  *handle = nullptr;
+  const CommId child =
+      color == NCCL_SPLIT_NOCOLOR ? 0 : add_communicator(context, parent.device, handle);
+  submit_and_settle(context, CommSplit{child, parent.id, color, key},
+                    "the communicator cannot be split here");
+}
+
+void shrink(Locked& context, ncclComm_t parent_handle, int* excluded, int count, ncclComm_t* handle,
+            bool aborts_parent) {
+  const Communicator& parent = communicator_of(context, parent_handle);
+  require_argument(handle != nullptr, kNullOutput);
+  require_argument(excluded != nullptr && count > 0, "no rank is excluded");
+  std::sort(excluded, excluded + count);  // C3
+  require_argument(excluded[0] >= 0 && excluded[count - 1] < parent.size &&
+                       !std::binary_search(excluded, excluded + count, parent.rank),
+                   "an excluded rank is out of range, or is the caller");
+  const CommId child = add_communicator(context, parent.device, handle);
+  submit_and_settle(context,
+                    CommShrink{child, parent.id, {excluded, excluded + count}, aborts_parent},
+                    "the communicator cannot be shrunk here");
+}
+
+void end(Locked& context, ncclComm_t handle, Ending ending) {
+  if (handle == nullptr) return;  // C4
+  Communicator& communicator = communicator_of(context, handle);
+  // A GPU would long since have finished what it could, but here that may not have been demanded.
+  if (ending == Ending::abort || ending == Ending::revoke) drain(context, communicator.device);
+  communicator.is_ended = ending == Ending::abort || ending == Ending::destroy;
+  require_success(context.await(context->ask(CommEnd{communicator.id, ending})).result,
+                  "the communicator cannot be ended in this way now");
+  ++context->epoch(communicator.device);
+}
+
+template <class T>
+void give(T* out, T value) {
+  require_argument(out != nullptr, kNullOutput);
+  *out = value;
+}
+
+}  // namespace
+
+Communicator* find_communicator(Locked& context, ncclComm_t handle) {
+  const auto found = context->communicators.find(handle);
+  return found == context->communicators.end() || found->second->is_ended ? nullptr
+                                                                          : found->second.get();
+}
+
+Communicator& communicator_of(Locked& context, ncclComm_t handle) {
+  Communicator* communicator = find_communicator(context, handle);
+  require_argument(communicator != nullptr, "the communicator is null, unknown or destroyed");
+  require_argument(communicator->size != 0, "the communicator's creation has not finished");
+  return *communicator;
+}
+
+// clang-format off
+RANKTAPE_NCCL_ENTRY(ncclGetUniqueId, (ncclUniqueId* id), get_unique_id(context, id))
+
+RANKTAPE_NCCL_ENTRY(ncclCommInitRank, (ncclComm_t* comm, int size, ncclUniqueId id, int rank),
+    init_rank(context, comm, key_of(id), size, rank, device::current()))
+RANKTAPE_NCCL_ENTRY(ncclCommInitRankConfig,
+    (ncclComm_t* comm, int size, ncclUniqueId id, int rank, ncclConfig_t*),
+    init_rank(context, comm, key_of(id), size, rank, device::current()))
+RANKTAPE_NCCL_ENTRY(ncclCommInitRankScalable,
+    (ncclComm_t* comm, int size, int rank, int id_count, ncclUniqueId* ids, ncclConfig_t*),
+    require_argument(ids != nullptr && id_count > 0, "there is no unique id");
+    init_rank(context, comm, key_of(ids[0]), size, rank, device::current()))
+RANKTAPE_NCCL_ENTRY(ncclCommInitAll, (ncclComm_t* comms, int size, const int* devices),
+    init_all(context, comms, size, devices))
+RANKTAPE_NCCL_ENTRY(ncclCommSplit, (ncclComm_t comm, int color, int key, ncclComm_t* child, ncclConfig_t*),
+    split(context, comm, color, key, child))
+RANKTAPE_NCCL_ENTRY(ncclCommShrink,
+    (ncclComm_t comm, int* excluded, int count, ncclComm_t* child, ncclConfig_t*, int flags),
+    shrink(context, comm, excluded, count, child, (flags & NCCL_SHRINK_ABORT) != 0))
+
+RANKTAPE_NCCL_ENTRY(ncclCommFinalize, (ncclComm_t comm), end(context, comm, Ending::finalize))
+RANKTAPE_NCCL_ENTRY(ncclCommDestroy, (ncclComm_t comm), end(context, comm, Ending::destroy))
+RANKTAPE_NCCL_ENTRY(ncclCommAbort, (ncclComm_t comm), end(context, comm, Ending::abort))
+RANKTAPE_NCCL_ENTRY(ncclCommRevoke, (ncclComm_t comm, int), end(context, comm, Ending::revoke))
+
+RANKTAPE_NCCL_ENTRY(ncclCommCount, (ncclComm_t comm, int* size),
+    give(size, communicator_of(context, comm).size))
+RANKTAPE_NCCL_ENTRY(ncclCommUserRank, (ncclComm_t comm, int* rank),
+    give(rank, communicator_of(context, comm).rank))
+RANKTAPE_NCCL_ENTRY(ncclCommCuDevice, (ncclComm_t comm, int* ordinal),
+    give(ordinal, communicator_of(context, comm).device))
+RANKTAPE_NCCL_ENTRY(ncclCommGetAsyncError, (ncclComm_t comm, ncclResult_t* error),
+    const Communicator* communicator = find_communicator(context, comm);
+    require_argument(communicator != nullptr, "the communicator is null, unknown or destroyed");
+    context->connection().throw_if_lost();
+    give(error, communicator->size == 0 ? ncclInProgress : ncclSuccess))
+
+RANKTAPE_NCCL_ENTRY(ncclGroupStart, (), start_group(context))
+RANKTAPE_NCCL_ENTRY(ncclGroupEnd, (), end_group(context, true))
+// The estimate stays undefined: virtual GPUs have no model of time.
+RANKTAPE_NCCL_ENTRY(ncclGroupSimulateEnd, (ncclSimInfo_t*), end_group(context, false))
+// clang-format on
+
+}  // namespace ranktape::ordering

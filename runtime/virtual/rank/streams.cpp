@@ -1,0 +1,133 @@
+#include "runtime/virtual/rank/streams.hpp"
+
+#include <utility>
+
+#include "runtime/virtual/device/device.hpp"
+#include "runtime/virtual/ordering.hpp"
+#include "runtime/virtual/rank/cuda_entry.hpp"
+
+namespace ranktape::ordering {
+namespace {
+
+void wait_eagerly_for(Locked& context, Target target, std::uint32_t id) {
+  context.await(context->connection().ask(
+      protocol::WaitEagerly{.thread = context->thread_id(), .target = target, .id = id}));
+}
+
+}  // namespace
+
+StreamId begin_issue(Locked& context, Stream& stream) {
+  context->thread().issues_work = true;
+  stream.polls.issued = Clock::now();
+  stream.polls.is_overdue = false;
+  return context->id_of(stream);
+}
+
+void record_event(Locked& context, CudaEvent& event, Stream& stream) {
+  if (event.device != stream.device) throw CudaFailure{cudaErrorInvalidResourceHandle};  // S3
+  context->thread().issues_work = true;
+  ++event.records;
+  event.is_done = context->is_clear(stream);
+  event.polls = stream.polls;
+  event.polls.issued = Clock::now();
+  if (event.is_timed) event.time = std::make_shared<Clock::time_point>(event.polls.issued);
+  if (event.is_done) return;
+
+  const StreamId id = context->id_of(stream);
+  if (event.is_timed) {
+    context->ask(Work{id, WorkKind::kernel}, Task{[time = event.time] { *time = Clock::now(); }});
+  }
+  context->tell(EventRecord{context->id_of(event), id});
+}
+
+void make_stream_wait(Locked& context, Stream& stream, CudaEvent& event) {
+  if (event.device != stream.device) {
+    ++context->epoch(event.device);  // a wait for the other device will now cover this event
+  } else if (event.polls.epoch > stream.polls.epoch) {
+    stream.polls = event.polls;
+  }
+  if (event.is_done || !Context::has_pending()) return;
+  context->tell(StreamWait{begin_issue(context, stream), event.id});
+}
+
+void synchronize_stream(Locked& context, Stream& stream) {
+  if (!context->is_clear(stream)) {
+    context.await(context->ask(Synchronize{Target::stream, context->id_of(stream)}));
+  }
+  ++context->epoch(stream.device);
+}
+
+void synchronize_event(Locked& context, CudaEvent& event) {
+  if (!event.is_done && Context::has_pending()) {
+    const std::uint64_t record = event.records;
+    context.await(context->ask(Synchronize{Target::event, event.id}));
+    if (event.records == record) event.is_done = true;
+  }
+  ++context->epoch(event.device);
+}
+
+void synchronize_device(Locked& context, int device) {
+  if (Context::has_pending()) {
+    context.await(context->ask(Synchronize{Target::device, static_cast<std::uint32_t>(device)}));
+  }
+  ++context->epoch(device);
+}
+
+void wait_eagerly(Locked& context, Stream& stream) {
+  context->thread().issues_work = true;
+  if (context->is_clear(stream)) return;
+
+  // An operation waits for more than its stream holds (S1), and so does a record.
+  const StreamId id = context->id_of(stream);
+  const CudaEventId marker = context->id_of(context->marker);
+  context->tell(EventRecord{marker, id});
+  const std::uint64_t submissions = context->submissions;
+  wait_eagerly_for(context, Target::event, marker);
+  stream.clear_at = submissions;
+}
+
+void wait_eagerly_for_device(Locked& context, int device) {
+  if (Context::has_pending()) wait_eagerly_for(context, Target::device, device);
+}
+
+void launch_host_function(Locked& context, Stream& stream, std::function<void()> function) {
+  const auto run = [device = stream.device, function = std::move(function)] {
+    ++Locked()->epoch(device);
+    function();
+  };
+  const StreamId id = begin_issue(context, stream);
+  context->ask(Work{id, WorkKind::host_function}, Task{run, true});
+  context->connection().send(protocol::Peek{.target = Target::stream, .id = id, .demands = true});
+}
+
+}  // namespace ranktape::ordering
+
+namespace ranktape {
+
+void wait_before_free(int device) {
+  using namespace ordering;
+  if (!Context::has_pending()) return;
+  try {
+    Locked context;
+    for (int each = 0; each < device::visible_count(); ++each) {
+      if (device == kEveryDevice || device == each) wait_eagerly_for_device(context, each);
+    }
+  } catch (const Disconnected&) {
+    return;  // without a coordinator, nothing will touch the memory again
+  }
+}
+
+}  // namespace ranktape
+
+int ranktape_virtual_wait_stream(int device, void* stream) {
+  using namespace ranktape::ordering;
+  if (!Context::has_pending()) return cudaSuccess;
+  return run_cuda_entry([&](Locked& context) {
+    require(ranktape::device::is_visible(device), cudaErrorInvalidDevice);
+    wait_eagerly(context, *context->stream(static_cast<cudaStream_t>(stream), device));
+  });
+}
+
+int ranktape_virtual_has_pending(void) {
+  return ranktape::ordering::Context::has_pending() ? 1 : 0;
+}

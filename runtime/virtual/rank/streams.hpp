@@ -1,0 +1,26 @@
+// Putting things into streams, and waiting for them. All of it throws CudaFailure or Disconnected.
+#pragma once
+
+#include "runtime/virtual/rank/context.hpp"
+
+namespace ranktape::ordering {
+
+// Returns the stream's number, for an event of the calling thread that adds work to it.
+StreamId begin_issue(Locked& context, Stream& stream);
+
+void record_event(Locked& context, CudaEvent& event, Stream& stream);
+void make_stream_wait(Locked& context, Stream& stream, CudaEvent& event);
+
+// S4
+void synchronize_stream(Locked& context, Stream& stream);
+void synchronize_event(Locked& context, CudaEvent& event);
+void synchronize_device(Locked& context, int device);
+
+// Waits until the host may act in the stream's place. No GPU makes a host wait so.
+void wait_eagerly(Locked& context, Stream& stream);
+void wait_eagerly_for_device(Locked& context, int device);
+
+// S7. The function runs on a thread of its own, without anyone having to wait for it.
+void launch_host_function(Locked& context, Stream& stream, std::function<void()> function);
+
+}  // namespace ranktape::ordering
