@@ -1,0 +1,94 @@
+"""The C API of runtime/record/adapter_api.h, from the preloaded recorder."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from ctypes import c_bool, c_char_p, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
+from typing import Any
+
+Ref = int
+
+NO_PEER = -(2**31)
+UNKNOWN_COUNT = 2**64 - 1
+ENTRY_IS_BUFFER = 1
+ENTRY_REQUIRES_GRAD = 2
+ENTRY_IS_REPLICATED = 4
+
+
+class Signature(ctypes.Structure):
+    _fields_ = (
+        ("function", c_char_p),
+        ("type", c_char_p),
+        ("reduction", c_char_p),
+        ("peer", c_int32),
+        ("tag", c_int32),
+        ("count", c_uint64),
+    )
+
+
+def utf8(text: str) -> bytes:
+    return text.replace("\0", "\\0").encode(errors="backslashreplace")
+
+
+def array(element: Any, items: Sequence[int]) -> tuple[Any, int]:
+    """The two arguments that pass an array."""
+    return (element * len(items))(*items), len(items)
+
+
+def refs(items: Sequence[Ref]) -> tuple[Any, int]:
+    return array(c_uint32, items)
+
+
+def sizes(items: Sequence[int]) -> tuple[Any, int]:
+    return array(c_int64, items)
+
+
+# PyDLL keeps the GIL: these calls are short, and letting go would reorder the job's threads.
+_process = ctypes.PyDLL(None)
+
+
+def _bind(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
+    function = _process[f"ranktape_{name}"]
+    function.restype = result
+    function.argtypes = parameters
+    return function
+
+
+_REF = _NUMBER = c_uint32
+_TEXT = c_char_p
+_ARRAY = (c_void_p, c_size_t)
+_SIGNATURE = ctypes.POINTER(Signature)
+
+is_active = _bind("is_active", c_bool)
+has_tape = _bind("has_tape", c_bool)
+stop = _bind("stop", None, _TEXT)
+unmodelled = _bind("unmodelled", None, _TEXT)
+
+define_text = _bind("define_text", _REF, _TEXT)
+define_frame = _bind("define_frame", _REF, _TEXT, c_uint32, _TEXT, c_bool, _TEXT, *[c_uint32] * 2)
+define_stack = _bind("define_stack", _REF, *_ARRAY)
+define_tensor = _bind("define_tensor", _REF, _TEXT, _TEXT, *_ARRAY * 2)
+define_operation = _bind("define_operation", _REF, _TEXT, _NUMBER, _SIGNATURE, *_ARRAY * 4)
+define_layout = _bind("define_layout", _REF, *_ARRAY)
+define_failed_layer = _bind(
+    "define_failed_layer", _REF, _NUMBER, _TEXT, _TEXT, *_ARRAY, c_int64, c_int32
+)
+
+library = _bind("library", None, _TEXT, _TEXT)
+identity = _bind("identity", None, c_int32, c_int32)
+group_join = _bind("group_join", _NUMBER, _TEXT, _TEXT, _TEXT, *_ARRAY, c_bool, _REF)
+exception = _bind("exception", None, _TEXT, _TEXT, _REF, c_bool, c_bool, _REF)
+
+span_begin = _bind("span_begin", None, _REF, _REF)
+span_end = _bind("span_end", None, c_bool)
+
+gloo_create = _bind("gloo_create", _NUMBER, c_uint64, c_int32, c_int32, _REF)
+gloo_destroy = _bind("gloo_destroy", None, _NUMBER, c_bool)
+gloo_call = _bind("gloo_call", c_uint64, _NUMBER, _SIGNATURE)
+gloo_wait = _bind("gloo_wait", None, c_uint64)
+gloo_complete = _bind("gloo_complete", None, c_uint64, c_int32)
+call_return = _bind("return", None, c_bool)
+
+model_wrapped = _bind("model_wrapped", _NUMBER, _TEXT, _NUMBER, _REF, _REF)
+model_changed = _bind("model_changed", None, _NUMBER, _REF, _REF)
+model_input = _bind("model_input", None, _NUMBER, *_ARRAY, c_bool, c_bool, _REF)
+input_scattered = _bind("input_scattered", None, _NUMBER, c_uint32, c_int32, *_ARRAY)

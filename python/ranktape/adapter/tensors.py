@@ -1,0 +1,65 @@
+"""Describes tensors without touching their contents or keeping them alive."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from . import library
+from .hooks import CACHE_SIZE
+from .library import Ref
+
+# Type, device, shape and strides.
+Form = tuple[torch.dtype, torch.device, tuple[int, ...], tuple[int, ...]]
+
+_TYPE_NAMES = {"float8_e4m3fn": "float8_e4m3"}
+_NESTING_LIMIT = 8  # also ends a walk through containers that hold themselves
+
+
+def form_of(tensor: torch.Tensor) -> Form:
+    if tensor.is_nested:
+        return (tensor.dtype, tensor.device, (), ())
+    strides = tensor.stride() if tensor.layout is torch.strided else ()
+    if tensor._has_symbolic_sizes_strides:  # being traced
+        return (tensor.dtype, tensor.device, (), ())
+    return (tensor.dtype, tensor.device, tensor.shape, strides)
+
+
+def type_name(dtype: torch.dtype) -> bytes:
+    name = str(dtype).removeprefix("torch.")
+    return _TYPE_NAMES.get(name, name).encode()
+
+
+@functools.lru_cache(CACHE_SIZE)
+def define_form(form: Form) -> Ref:
+    dtype, device, shape, strides = form
+    ref: Ref = library.define_tensor(
+        type_name(dtype), str(device).encode(), *library.sizes(shape), *library.sizes(strides)
+    )
+    return ref
+
+
+def define_tensor(tensor: torch.Tensor) -> Ref:
+    return define_form(form_of(tensor))
+
+
+def tensors_in(value: Any, depth: int = 0) -> Iterator[torch.Tensor]:
+    """The tensors in nested arguments, in order."""
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif depth < _NESTING_LIMIT:
+        for item in _items_of(value):
+            yield from tensors_in(item, depth + 1)
+
+
+def _items_of(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return value
+    if isinstance(value, dict):
+        return dict.values(value)
+    # A custom mapping's methods may load data, so only its attributes are read.
+    if isinstance(value, Mapping) or dataclasses.is_dataclass(type(value)):
+        return getattr(value, "__dict__", {}).values()
+    return ()

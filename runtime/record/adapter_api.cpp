@@ -1,0 +1,299 @@
+#include "runtime/record/adapter_api.h"
+
+#include <algorithm>
+#include <array>
+#include <exception>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/record/adapter_api_numbers.hpp"
+#include "runtime/record/recorder.hpp"
+
+namespace ranktape {
+namespace {
+
+static_assert(RANKTAPE_NO_PEER == kNoPeer && RANKTAPE_UNKNOWN_COUNT == kUnknownCount);
+
+TapeCounter group_counter;
+TapeCounter model_counter;
+
+// Copying the arguments can throw, and no exception may cross into C.
+template <class Action>
+auto if_active(Action action) noexcept {
+  using Value = decltype(action());
+  try {
+    if (recorder::is_active()) return action();
+  } catch (const std::exception& error) {
+    recorder::stop(error.what());
+  }
+  return Value();
+}
+
+template <class Make>
+ranktape_ref define(Make make) noexcept {
+  return if_active([&] { return recorder::intern_any(make()); });
+}
+
+template <class Make>
+void append(Make make) noexcept {
+  if_active([&] { recorder::append(make()); });
+}
+
+// For an event that introduces an object.
+template <class Make>
+std::uint32_t append_numbered(std::uint32_t number, Make make) noexcept {
+  return if_active([&] { return recorder::append(make(number)) ? number : 0; });
+}
+
+std::string_view view_of(const char* text) { return text == nullptr ? "" : text; }
+
+std::string string_of(const char* text) { return std::string(view_of(text)); }
+
+Ref<Text> text_of(const char* text) { return recorder::intern(Text{string_of(text)}); }
+
+template <class T>
+std::span<const T> span_of(const T* items, std::size_t count) {
+  return {items, items == nullptr ? 0 : count};
+}
+
+template <class T>
+std::vector<T> vector_of(const T* items, std::size_t count) {
+  const auto span = span_of(items, count);
+  return {span.begin(), span.end()};
+}
+
+template <class T>
+std::vector<Ref<T>> refs_of(const ranktape_ref* refs, std::size_t count) {
+  std::vector<Ref<T>> result;
+  for (const ranktape_ref ref : span_of(refs, count)) result.push_back({ref});
+  return result;
+}
+
+// The inverse of name_of.
+template <class Enum>
+Enum named(const char* name) {
+  static const auto kNames = [] {
+    std::array<std::string_view, 256> names;
+    for (std::size_t i = 0; i < names.size(); ++i) names[i] = name_of(static_cast<Enum>(i));
+    return names;
+  }();
+  if (view_of(name).empty()) return Enum::unknown;
+  const auto found = std::ranges::find(kNames, view_of(name));
+  return found == kNames.end() ? Enum::unknown : static_cast<Enum>(found - kNames.begin());
+}
+
+Signature signature_of(const ranktape_signature* signature) {
+  if (signature == nullptr) return {};
+  return {.function = named<Function>(signature->function),
+          .type = named<DataType>(signature->type),
+          .reduction = named<Reduction>(signature->reduction),
+          .peer = signature->peer,
+          .tag = signature->tag,
+          .count = signature->count};
+}
+
+}  // namespace
+}  // namespace ranktape
+
+using namespace ranktape;
+
+bool ranktape_is_active(void) { return recorder::is_active(); }
+
+bool ranktape_has_tape(void) { return recorder::has_tape(); }
+
+void ranktape_stop(const char* reason) { recorder::stop(view_of(reason)); }
+
+void ranktape_unmodelled(const char* what) {
+  append([&] { return Unmodelled{string_of(what)}; });
+}
+
+ranktape_ref ranktape_define_text(const char* text) {
+  return define([&] { return Text{string_of(text)}; });
+}
+
+ranktape_ref ranktape_define_frame(const char* file, uint32_t line, const char* function,
+                                   bool is_user, const char* source, uint32_t column_begin,
+                                   uint32_t column_end) {
+  return define([&] {
+    return Frame{.file = string_of(file),
+                 .line = line,
+                 .function = string_of(function),
+                 .is_user = is_user,
+                 .source = string_of(source),
+                 .column_begin = column_begin,
+                 .column_end = column_end};
+  });
+}
+
+ranktape_ref ranktape_define_stack(const ranktape_ref* frames, size_t frame_count) {
+  return define([&] { return Stack{refs_of<Frame>(frames, frame_count)}; });
+}
+
+ranktape_ref ranktape_define_tensor(const char* type, const char* device, const int64_t* shape,
+                                    size_t dimensions, const int64_t* strides,
+                                    size_t stride_count) {
+  return define([&] {
+    return Tensor{.type = named<DataType>(type),
+                  .device = string_of(device),
+                  .shape = vector_of(shape, dimensions),
+                  .strides = vector_of(strides, stride_count)};
+  });
+}
+
+ranktape_ref ranktape_define_operation(const char* name, uint32_t group,
+                                       const ranktape_signature* signature,
+                                       const ranktape_ref* inputs, size_t input_count,
+                                       const ranktape_ref* outputs, size_t output_count,
+                                       const int64_t* send_counts, size_t send_ranks,
+                                       const int64_t* receive_counts, size_t receive_ranks) {
+  return define([&] {
+    return Operation{.name = string_of(name),
+                     .group = group,
+                     .signature = signature_of(signature),
+                     .inputs = refs_of<Tensor>(inputs, input_count),
+                     .outputs = refs_of<Tensor>(outputs, output_count),
+                     .send_counts = vector_of(send_counts, send_ranks),
+                     .receive_counts = vector_of(receive_counts, receive_ranks)};
+  });
+}
+
+ranktape_ref ranktape_define_layout(const ranktape_layout_entry* entries, size_t entry_count) {
+  return define([&] {
+    Layout layout;
+    for (const ranktape_layout_entry& entry : span_of(entries, entry_count)) {
+      layout.entries.push_back(
+          {.name = {entry.name},
+           .tensor = {entry.tensor},
+           .is_buffer = (entry.flags & RANKTAPE_ENTRY_IS_BUFFER) != 0,
+           .requires_grad = (entry.flags & RANKTAPE_ENTRY_REQUIRES_GRAD) != 0,
+           .is_replicated = (entry.flags & RANKTAPE_ENTRY_IS_REPLICATED) != 0});
+    }
+    return layout;
+  });
+}
+
+ranktape_ref ranktape_define_failed_layer(uint32_t model, const char* name, const char* description,
+                                          const ranktape_ref* inputs, size_t input_count,
+                                          int64_t expected_size, int32_t expected_dimension) {
+  return define([&] {
+    return FailedLayer{.model = model,
+                       .name = string_of(name),
+                       .description = string_of(description),
+                       .inputs = refs_of<Tensor>(inputs, input_count),
+                       .expected_size = expected_size,
+                       .expected_dimension = expected_dimension};
+  });
+}
+
+void ranktape_library(const char* name, const char* version) {
+  append([&] { return Library{.name = text_of(name), .version = text_of(version)}; });
+}
+
+void ranktape_identity(int32_t rank, int32_t world_size) {
+  append([&] { return Identity{.rank = rank, .world_size = world_size}; });
+}
+
+uint32_t ranktape_group_join(const char* name, const char* description, const char* backend,
+                             const int32_t* members, size_t member_count, bool is_named_by_order,
+                             ranktape_ref stack) {
+  return append_numbered(group_counter.next(), [&](std::uint32_t group) {
+    const auto definition =
+        recorder::intern(ProcessGroup{.name = string_of(name),
+                                      .description = string_of(description),
+                                      .backend = string_of(backend),
+                                      .members = vector_of(members, member_count),
+                                      .is_named_by_order = is_named_by_order});
+    return GroupJoin{.group = group, .definition = definition, .stack = {stack}};
+  });
+}
+
+void ranktape_exception(const char* type, const char* message, ranktape_ref stack,
+                        bool is_communication, bool is_interrupt, ranktape_ref failed_layer) {
+  append([&] {
+    return Exception{.type = text_of(type),
+                     .message = text_of(message),
+                     .stack = {stack},
+                     .is_communication = is_communication,
+                     .is_interrupt = is_interrupt,
+                     .layer = {failed_layer}};
+  });
+}
+
+void ranktape_span_begin(ranktape_ref operation, ranktape_ref stack) {
+  append([&] { return SpanBegin{.operation = {operation}, .stack = {stack}}; });
+}
+
+void ranktape_span_end(bool raised) {
+  append([&] { return SpanEnd{raised}; });
+}
+
+uint32_t ranktape_gloo_create(uint64_t key, int32_t size, int32_t rank, ranktape_ref stack) {
+  return append_numbered(next_comm_id(), [&](CommId comm) {
+    return CommCreate{.comm = comm,
+                      .backend = Backend::gloo,
+                      .key = key,
+                      .size = size,
+                      .rank = rank,
+                      .stack = {stack}};
+  });
+}
+
+void ranktape_gloo_destroy(uint32_t comm, bool is_abort) {
+  append(
+      [&] { return CommEnd{.comm = comm, .ending = is_abort ? Ending::abort : Ending::destroy}; });
+}
+
+uint64_t ranktape_gloo_call(uint32_t comm, const ranktape_signature* signature) {
+  return recorder::append(Call{.comm = comm, .signature = signature_of(signature)})
+      .value_or(RANKTAPE_NO_CALL);
+}
+
+void ranktape_gloo_wait(uint64_t call) {
+  if (call != RANKTAPE_NO_CALL) append([&] { return WaitCall{call}; });
+}
+
+void ranktape_gloo_complete(uint64_t call, int32_t source) {
+  if (call != RANKTAPE_NO_CALL) append([&] { return Complete{.call = call, .source = source}; });
+}
+
+void ranktape_return(bool raised) {
+  append([&] { return Return{raised ? Result::raised : Result::success}; });
+}
+
+uint32_t ranktape_model_wrapped(const char* wrapper, uint32_t group, ranktape_ref layout,
+                                ranktape_ref stack) {
+  return append_numbered(model_counter.next(), [&](std::uint32_t model) {
+    return ModelWrapped{.model = model,
+                        .wrapper = text_of(wrapper),
+                        .group = group,
+                        .layout = {layout},
+                        .stack = {stack}};
+  });
+}
+
+void ranktape_model_changed(uint32_t model, ranktape_ref layout, ranktape_ref stack) {
+  append([&] { return ModelChanged{.model = model, .layout = {layout}, .stack = {stack}}; });
+}
+
+void ranktape_model_input(uint32_t model, const ranktape_ref* tensors, size_t tensor_count,
+                          bool is_training, bool is_grad_enabled, ranktape_ref stack) {
+  append([&] {
+    return ModelInput{.model = model,
+                      .tensors = refs_of<Tensor>(tensors, tensor_count),
+                      .is_training = is_training,
+                      .is_grad_enabled = is_grad_enabled,
+                      .stack = {stack}};
+  });
+}
+
+void ranktape_input_scattered(uint32_t model, uint32_t input, int32_t dimension,
+                              const ranktape_ref* pieces, size_t piece_count) {
+  append([&] {
+    return InputScattered{.model = model,
+                          .input = input,
+                          .dimension = dimension,
+                          .pieces = refs_of<Tensor>(pieces, piece_count)};
+  });
+}
