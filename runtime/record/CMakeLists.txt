@@ -13,3 +13,13 @@ ranktape_preload(ranktape_record EXPORTS exports.map
   USES traces_writer nvidia_headers ${BACKTRACE_LIBRARY})
 # Last in the search, so that Clang's tools keep their own compiler headers.
 target_compile_options(ranktape_record PRIVATE -idirafter${BACKTRACE_INCLUDE_DIR})
+
+if(RANKTAPE_TESTS)
+  add_subdirectory(testing)
+  ranktape_test(record_hooks_test
+    SOURCES cuda_hooks_test.cpp forwarding_test.cpp nccl_hooks_test.cpp testing/job.cpp
+    USES traces fmt::fmt)
+  target_compile_definitions(record_hooks_test PRIVATE RECORDER="$<TARGET_FILE:ranktape_record>"
+                             TEST_PROGRAMS="${CMAKE_CURRENT_BINARY_DIR}/testing")
+  add_dependencies(record_hooks_test ranktape_record record_test_programs)
+endif()

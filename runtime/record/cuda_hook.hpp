@@ -60,7 +60,6 @@ class CudaHook : public Hook {
 
 }  // namespace ranktape::hooks
 
-// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parameter lists.
 #define RANKTAPE_APPEND(...) __VA_OPT__(, ) __VA_ARGS__
 
 #define RANKTAPE_EXPORT_VERSION(name, api, version, run, is_per_thread, parameters, arguments) \
@@ -92,4 +91,3 @@ class CudaHook : public Hook {
 #define RANKTAPE_CUDA_TWIN_HOOKS(name, suffix, parameters, arguments, observation) \
   RANKTAPE_CUDA_HOOK(name, parameters, arguments, observation)                     \
   RANKTAPE_EXPORT_CUDA(name##suffix, run_##name, true, parameters, arguments)
-// NOLINTEND(bugprone-macro-parentheses)

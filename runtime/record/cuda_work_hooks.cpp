@@ -4,10 +4,8 @@
 #include "runtime/record/cuda_hook.hpp"
 
 // Not in every release's public header.
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming,readability-redundant-declaration)
 extern "C" cudaError_t __cudaLaunchKernel(cudaKernel_t, dim3, dim3, void**, size_t, cudaStream_t);
 extern "C" cudaError_t cudaLaunchHostFunc_v2(cudaStream_t, cudaHostFn_t, void*, unsigned);
-// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,readability-redundant-declaration)
 
 namespace ranktape::hooks {
 namespace {

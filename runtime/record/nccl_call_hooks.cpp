@@ -84,7 +84,6 @@ void observe_reduction_destroy(ncclRedOp_t reduction, ncclComm_t handle) {
 }  // namespace
 
 // Hooks a collective and its ...Config form (I7). Both end in a communicator and a stream.
-// NOLINTBEGIN(bugprone-macro-parentheses)
 #define RANKTAPE_LIST(...) __VA_ARGS__
 #define RANKTAPE_COLLECTIVE_HOOKS(name, parameters, arguments, ...)                          \
   RANKTAPE_NCCL_HOOK(name, (RANKTAPE_LIST parameters, ncclComm_t comm, cudaStream_t stream), \
@@ -95,9 +94,7 @@ void observe_reduction_destroy(ncclRedOp_t reduction, ncclComm_t handle) {
                       const ncclCollConfig_t* config),                                       \
                      (RANKTAPE_LIST arguments, comm, stream, config),                        \
                      observe_call(hook, {__VA_ARGS__}, comm, stream, config))
-// NOLINTEND(bugprone-macro-parentheses)
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 // clang-format off
 RANKTAPE_COLLECTIVE_HOOKS(ncclAllReduce,
     (const void* send, void* receive, size_t count, ncclDataType_t type, ncclRedOp_t reduction),
@@ -180,6 +177,5 @@ RANKTAPE_NCCL_HOOK(ncclDevCommCreate, (ncclComm_t comm, const void* requirements
     (comm, requirements, output),
     write_unmodelled(hook.name()))
 // clang-format on
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 }  // namespace ranktape::hooks

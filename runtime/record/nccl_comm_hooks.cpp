@@ -192,7 +192,6 @@ void observe_state(NcclHook& hook, ncclComm_t comm, const ncclResult_t* state) {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 // clang-format off
 RANKTAPE_NCCL_HOOK(ncclCommInitRank, (ncclComm_t* output, int size, ncclUniqueId id, int rank),
     (output, size, id, rank),
@@ -236,6 +235,5 @@ RANKTAPE_NCCL_HOOK(ncclCommRevoke, (ncclComm_t comm, int flags), (comm, flags),
 RANKTAPE_NCCL_HOOK(ncclCommGetAsyncError, (ncclComm_t comm, ncclResult_t* state), (comm, state),
     observe_state(hook, comm, state))
 // clang-format on
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 }  // namespace ranktape::hooks

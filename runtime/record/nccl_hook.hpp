@@ -36,7 +36,6 @@ class NcclHook : public Hook {
 }  // namespace ranktape::hooks
 
 // `observation` runs before the call is forwarded, and sees the parameters and `hook`.
-// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parameter lists.
 #define RANKTAPE_NCCL_HOOK(name, parameters, arguments, observation)       \
   extern "C" [[gnu::visibility("default")]] ncclResult_t name parameters { \
     static constinit Symbol symbol{#name};                                 \
@@ -44,4 +43,3 @@ class NcclHook : public Hook {
     if (hook.is_observing()) guarded([&] { observation; });                \
     return hook.forward arguments;                                         \
   }
-// NOLINTEND(bugprone-macro-parentheses)

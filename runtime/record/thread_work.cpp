@@ -10,16 +10,14 @@ namespace ranktape::hooks {
 namespace {
 
 bool awaits_readiness(const Communicator& comm) {
-  return comm.lacks_place.load() || comm.device.load() < 0 || thread_work().awaits(comm) ||
+  return thread_work().awaits(comm) ||
          (!comm.is_blocking && communicators().has_late_children(comm));
 }
 
-void apply_state(Communicator& comm, ncclComm* handle, Result state) {
+void apply_state(const Communicator& comm, Result state) {
   if (state == Result::in_progress) return;
   thread_work().settle(comm, state);
-  if (state != Result::success) return;
-  learn_place(comm, handle);
-  communicators().collect_children(comm);
+  if (state == Result::success) communicators().collect_children(comm);
 }
 
 }  // namespace
@@ -103,15 +101,20 @@ void ThreadWork::settle(const Communicator& comm, Result state) {
 
 std::shared_ptr<Communicator> use_communicator(ncclComm* handle) {
   auto comm = communicators().find(handle);
-  if (comm && !comm->is_freed.load() && awaits_readiness(*comm)) {
-    apply_state(*comm, handle, OwnNccl(*comm->nccl).state(handle));
+  if (!comm || comm->is_freed.load()) return comm;
+  if (comm->lacks_place.load() || comm->device.load() < 0 || awaits_readiness(*comm)) {
+    const Result state = OwnNccl(*comm->nccl).state(handle);
+    apply_state(*comm, state);
+    if (state == Result::success) learn_place(*comm, handle);
   }
   return comm;
 }
 
+// This may be a watchdog's thread, and another may make the communicator busy at any moment. So
+// NCCL is asked nothing here.
 void note_state(ncclComm* handle, Result state) {
   const auto comm = communicators().find(handle);
-  if (comm && !comm->is_freed.load() && awaits_readiness(*comm)) apply_state(*comm, handle, state);
+  if (comm && !comm->is_freed.load() && awaits_readiness(*comm)) apply_state(*comm, state);
 }
 
 }  // namespace ranktape::hooks
