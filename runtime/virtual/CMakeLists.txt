@@ -6,11 +6,12 @@ ranktape_library(coordinator SOURCES arena.cpp coordinator.cpp dispatcher.cpp
 
 # The job's end: device/ has the GPUs and their memory, and rank/ all that is ordered on them.
 add_subdirectory(device)
+ranktape_library(virtual_connection SOURCES rank/connection.cpp rank/transfer.cpp
+                 USES virtual_system kernels sim)
 ranktape_preload(
   ranktape_virtual
   EXPORTS exports.map
-  SOURCES rank/connection.cpp
-          rank/context.cpp
+  SOURCES rank/context.cpp
           rank/cuda_copies.cpp
           rank/cuda_events.cpp
           rank/cuda_streams.cpp
@@ -19,5 +20,7 @@ ranktape_preload(
           rank/nccl_library.cpp
           rank/queries.cpp
           rank/streams.cpp
-          rank/transfer.cpp
-  USES virtual_device virtual_system kernels sim nvidia_headers)
+  USES virtual_device virtual_connection nvidia_headers)
+
+ranktape_test(coordinator_test SOURCES arena_test.cpp coordinator_test.cpp dispatcher_test.cpp
+              USES coordinator virtual_connection)

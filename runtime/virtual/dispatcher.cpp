@@ -20,6 +20,15 @@ BufferSizes sizes_of(const protocol::PlacedCall& placed) {
   return buffer_sizes(placed.call.signature, placed.size, placed.rank);
 }
 
+// The communicator whose calls the event ends (C3, C4), or 0.
+CommId aborted_by(const Event& event) {
+  if (const auto* shrink = event.as<CommShrink>())
+    return shrink->aborts_parent ? shrink->parent : 0;
+  const auto* end = event.as<CommEnd>();
+  const bool aborts = end && (end->ending == Ending::abort || end->ending == Ending::revoke);
+  return aborts ? end->comm : 0;
+}
+
 bool involves(const Deadlock& deadlock, ProcessId process) {
   return std::ranges::any_of(deadlock.events,
                              [&](const Origin& event) { return event.process == process; }) ||
@@ -117,6 +126,7 @@ void Dispatcher::submit(ProcessId process, const protocol::Submit& request) {
   if (event.as<GroupStart>() != nullptr) ++thread.group_depth;
   if (event.as<GroupEnd>() != nullptr && thread.group_depth > 0) --thread.group_depth;
   if (thread.group_depth == 0) close_group(thread);
+  if (!is_failure(outcome.result)) mark_aborted(process, aborted_by(event));
   if (request.question != 0) {
     waits_.push_back({process, event.thread, request.question, outcome.wait, outcome.result});
   }
@@ -140,6 +150,14 @@ void Dispatcher::close_group(ThreadState& thread) {
     if (call != calls_.end() && !call->second.has_steps) on_retired({&origin, 1});
   }
   thread.group_calls.clear();
+}
+
+// The machine retires an aborted call only once its partners are over too, which may be never.
+void Dispatcher::mark_aborted(ProcessId process, CommId comm) {
+  if (comm == 0) return;
+  for (auto& [origin, call] : calls_) {
+    if (origin.process == process && call.placed.call.comm == comm) mark_finished(process, call);
+  }
 }
 
 void Dispatcher::step_done(ProcessId process, const protocol::StepDone& done) {
@@ -226,6 +244,11 @@ void Dispatcher::complete(const Step& step) {
     if (supplier == calls_.end() || !supplier->second.input) return finish(step);
     running.blocks.push_back(supplier->second.input);
     deliver.offsets.push_back(*supplier->second.input);
+    if (signature.function == Function::recv) {  // M14: a send to oneself may be shorter
+      const Signature& sent = supplier->second.placed.call.signature;
+      deliver.placed.call.signature.count =
+          std::min(signature.count, sent.count * size_of(sent.type) / size_of(signature.type));
+    }
   }
   deliver.step = begin_running(std::move(running));
   send_(step.origin.process, deliver);
@@ -307,9 +330,17 @@ Standstill Dispatcher::standstill_without_limited_waits() {
 // ---- Status ----
 
 bool Dispatcher::waits_for_gone_process(const Standstill& standstill) const {
+  const auto is_gone = [&](const Party& party) {
+    return party.process != kNoProcess && processes_[party.process].is_gone;
+  };
+  const auto is_waiting = [&](const Party& party) {
+    const auto call = calls_.find(party.call);  // a creation is not among them
+    return party.call && !is_gone(party) && (call == calls_.end() || !call->second.is_finished);
+  };
   for (const Absence& absence : standstill.absences) {
-    for (const Party& party : absence.free_parties) {
-      if (party.process != kNoProcess && processes_[party.process].is_gone) return true;
+    if (std::ranges::any_of(absence.free_parties, is_gone) &&
+        std::ranges::any_of(absence.meeting.parties, is_waiting)) {
+      return true;
     }
   }
   // The machine cannot see a call that was made, but whose input died with its process.

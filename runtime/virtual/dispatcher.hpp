@@ -87,6 +87,7 @@ class Dispatcher : private Observer {
   void submit(ProcessId process, const protocol::Submit& request);
   void accept_call(Origin origin, const Call& call, const protocol::Scalar& scalar);
   void close_group(ThreadState& thread);
+  void mark_aborted(ProcessId process, CommId comm);
   void step_done(ProcessId process, const protocol::StepDone& done);
 
   void advance();

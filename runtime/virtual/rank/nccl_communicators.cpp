@@ -77,7 +77,6 @@ void init_rank(Locked& context, ncclComm_t* handle, std::uint64_t key, int size,
                int device) {
   require_argument(handle != nullptr, kNullOutput);
   *handle = nullptr;
-  require_argument(rank >= 0 && rank < size, "the rank is not below the number of ranks");
   if (!device::is_visible(device)) throw NcclFailure{ncclUnhandledCudaError, "no such device"};
   context->connection();  // so that a failure to connect leaves no handle behind
   submit_and_settle(context,
@@ -87,7 +86,7 @@ void init_rank(Locked& context, ncclComm_t* handle, std::uint64_t key, int size,
                                .rank = rank,
                                .device = device,
                                .gpu = gpu_identity(device)},
-                    "the communicator cannot be created here");
+                    "the rank is not below the number of ranks");
 }
 
 void start_group(Locked& context) {
@@ -111,13 +110,8 @@ void init_all(Locked& context, ncclComm_t* handles, int size, const int* devices
   }
   const std::uint64_t key = new_key(context);
   start_group(context);
-  try {
-    for (int rank = 0; rank < size; ++rank) {
-      init_rank(context, &handles[rank], key, size, rank, device_of(rank));
-    }
-  } catch (const NcclFailure&) {
-    end_group(context, true);
-    throw;
+  for (int rank = 0; rank < size; ++rank) {
+    init_rank(context, &handles[rank], key, size, rank, device_of(rank));
   }
   end_group(context, true);
 }
@@ -138,13 +132,11 @@ void shrink(Locked& context, ncclComm_t parent_handle, int* excluded, int count,
   require_argument(handle != nullptr, kNullOutput);
   require_argument(excluded != nullptr && count > 0, "no rank is excluded");
   std::sort(excluded, excluded + count);  // C3
-  require_argument(excluded[0] >= 0 && excluded[count - 1] < parent.size &&
-                       !std::binary_search(excluded, excluded + count, parent.rank),
-                   "an excluded rank is out of range, or is the caller");
+  if (aborts_parent) drain(context, parent.device);
   const CommId child = add_communicator(context, parent.device, handle);
   submit_and_settle(context,
                     CommShrink{child, parent.id, {excluded, excluded + count}, aborts_parent},
-                    "the communicator cannot be shrunk here");
+                    "an excluded rank is out of range, or is the caller");
 }
 
 void end(Locked& context, ncclComm_t handle, Ending ending) {
