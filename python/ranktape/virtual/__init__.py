@@ -23,6 +23,8 @@ def install() -> None:
 
     defaults.quieten_watchdog()
     defaults.avoid_expandable_segments()
+    defaults.avoid_nested_tensors()
+    defaults.avoid_inductor()
     registration.redirect_cuda_ops()
 
 

@@ -2,6 +2,8 @@
 
 import os
 import re
+import warnings
+from typing import Any
 
 import torch
 
@@ -30,3 +32,26 @@ def avoid_expandable_segments() -> None:
 
     # Scripts often set the variable after their imports, so look when CUDA starts.
     torch.cuda._lazy_call(apply)  # type: ignore[no-untyped-call]
+
+
+def avoid_nested_tensors() -> None:
+    """In inference, nn.TransformerEncoder's fast path would turn a padded batch into one."""
+    torch.backends.mha.set_fastpath_enabled(False)
+
+
+def avoid_inductor() -> None:
+    """Its GPU kernels are Triton's, which cannot run. The captured graph's own ops can."""
+    inductor: Any = torch._TorchCompileInductorWrapper
+    compile_with_inductor = inductor.__call__
+
+    def compile_graph(self: Any, graph: Any, inputs: Any, **options: Any) -> Any:
+        values = [*inputs, *(node.meta.get("example_value") for node in graph.graph.nodes)]
+        if not any(isinstance(value, torch.Tensor) and value.is_cuda for value in values):
+            return compile_with_inductor(self, graph, inputs, **options)
+        warnings.warn(
+            "ranktape: on virtual GPUs, torch.compile uses the aot_eager backend, not Inductor",
+            stacklevel=1,
+        )
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    inductor.__call__ = compile_graph

@@ -95,7 +95,13 @@ class Operands:
             borrowed = _borrow_storage(storage.data_ptr(), _CPU, storage.nbytes())
             self._storages[storage._cdata] = borrowed
         alias = torch.empty(0, dtype=tensor.dtype, device=_CPU)
-        alias.set_(borrowed, tensor.storage_offset(), tensor.shape, tensor.stride())
+        try:
+            alias.set_(borrowed, tensor.storage_offset(), tensor.shape, tensor.stride())
+        except RuntimeError:
+            raise RuntimeError(
+                f"CUDA error: an illegal memory access: a tensor of shape {list(tensor.shape)} "
+                f"has a storage of {storage.nbytes()} bytes; was it freed?"
+            ) from None
         if tensor.is_conj():
             torch._C._set_conj(alias, True)
         if tensor.is_neg():

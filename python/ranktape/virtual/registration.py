@@ -63,7 +63,7 @@ def redirect_cuda_ops() -> None:
         warnings.simplefilter("ignore")  # that kernels are being overridden
         for (namespace, key), by_name in kernels.items():
             # torch.library.Library would add bookkeeping for each op, and undo it all at exit.
-            library = torch._C._dispatch_library("IMPL", namespace, key)
+            library: Any = torch._C._dispatch_library("IMPL", namespace, key)
             for name, kernel in by_name.items():
                 library.impl(name, key, kernel, False)
             _libraries.append(library)

@@ -6,7 +6,7 @@ import torch
 
 # The process's global symbols, so that the recorder sees what a job's own call would show it.
 _blocking = ctypes.CDLL(None)  # releases the GIL
-_instant = ctypes.PyDLL(None)  # type: ignore[arg-type]
+_instant = ctypes.PyDLL(None)
 
 if not hasattr(_instant, "ranktape_virtual_gpus"):
     raise RuntimeError(

@@ -20,17 +20,18 @@ set_target_properties(
              LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${RANKTAPE_PARTS_DIR}/driver)
 install(TARGETS virtual_nvml LIBRARY DESTINATION ${RANKTAPE_PARTS_DIR}/driver)
 
-add_library(virtual_device OBJECT devices.cpp driver.cpp errors.cpp kernels.cpp memory.cpp
-                                  properties.cpp unsupported.cpp visibility.cpp)
+add_library(virtual_device OBJECT cupti.cpp devices.cpp driver.cpp errors.cpp kernels.cpp
+                                  memory.cpp properties.cpp unsupported.cpp visibility.cpp)
 target_sources(virtual_device INTERFACE $<TARGET_OBJECTS:virtual_device_cuda12>)
 target_link_libraries(virtual_device PUBLIC virtual_device_headers nvidia_headers ${CMAKE_DL_LIBS})
-# Given as libraries, to come after CMake's own soname. An RPATH, unlike a RUNPATH, wins over
-# LD_LIBRARY_PATH, which in containers holds the real driver's folder.
-target_link_libraries(
-  virtual_device INTERFACE -Wl,-soname,libcuda.so.1 -Wl,--push-state,--no-as-needed virtual_nvml
-                           -Wl,--pop-state)
-target_link_options(virtual_device INTERFACE LINKER:--disable-new-dtags
-                    "LINKER:-rpath,$ORIGIN/driver")
+target_link_libraries(virtual_device INTERFACE -Wl,--push-state,--no-as-needed virtual_nvml
+                                               -Wl,--pop-state)
+# An RPATH, unlike a RUNPATH, wins over LD_LIBRARY_PATH, which in containers holds the real driver.
+target_link_options(virtual_device INTERFACE LINKER:-soname,libcuda.so.1 LINKER:--disable-new-dtags)
+cmake_language(
+  DEFER DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/..
+  CALL set_target_properties ranktape_virtual PROPERTIES NO_SONAME ON BUILD_WITH_INSTALL_RPATH ON
+       INSTALL_RPATH $ORIGIN/driver)
 
 ranktape_test(virtual_device_test SOURCES visibility_test.cpp visibility.cpp
               USES virtual_device_headers)

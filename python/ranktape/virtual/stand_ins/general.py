@@ -1,4 +1,4 @@
-"""Dropout, and small ops for which PyTorch would choose cuDNN."""
+"""Dropout, and small ops that the CPU lacks or for which PyTorch would choose cuDNN."""
 
 from collections.abc import Callable
 from typing import Any
@@ -28,12 +28,18 @@ def _grid_sampler_backward(x: Tensor, grid: Tensor, grad: Tensor) -> Any:
     return aten.grid_sampler_2d_backward(grad, x, grid, *_BILINEAR_ZEROS_ALIGNED, [True, True])
 
 
+def _histogram(x: Tensor, *args: Any) -> Any:
+    """Mixtures of experts count integers with it, which the CPU refuses."""
+    return aten.histc(x if x.is_floating_point() else x.double(), *args).to(x.dtype)
+
+
 def _decline(*_: Any) -> bool:
     return False
 
 
 ON_HOST: dict[str, Callable[..., Any]] = {
     "aten::native_dropout": _dropout,
+    "aten::histc": _histogram,
     "aten::cudnn_grid_sampler": _grid_sampler,
     "aten::cudnn_grid_sampler_backward": _grid_sampler_backward,
 }

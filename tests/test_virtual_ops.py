@@ -1,0 +1,53 @@
+"""PyTorch's CUDA build on virtual GPUs, in one process, held against its CPU."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+PROGRAM = Path(__file__).parent / "programs" / "virtual_ops.py"
+PROBES = re.findall(r"^def probe_(\w+)", PROGRAM.read_text(), re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def failures(ranktape, job_python):
+    env = {"CUDA_VISIBLE_DEVICES": "2,0", "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+    result = ranktape(
+        "sim", "--gpus", 3, "--no-check", "--", job_python, PROGRAM, env=env, expect=0
+    )
+    return json.loads(result.stdout)
+
+
+@pytest.mark.parametrize("probe", PROBES)
+def test_probe(failures, probe):
+    if failure := failures[f"probe_{probe}"]:
+        pytest.fail(failure, pytrace=False)
+
+
+def test_every_runtime_call_that_pytorch_imports_is_defined(run, job_python, build_dir):
+    """One that is not would reach the real runtime, which blames the driver's version."""
+
+    def runtime_symbols(kind, *libraries):
+        listing = run("nm", "--dynamic", kind, *libraries, expect=0).stdout
+        return set(re.findall(r" ((?:__)?cuda[A-Z]\w*)", listing))
+
+    find_torch = "import importlib.util as u; print(u.find_spec('torch').origin)"
+    torch = Path(run(job_python, "-c", find_torch, expect=0).stdout.strip()).parent
+    imported = runtime_symbols("--undefined-only", *torch.glob("lib/*.so"))
+    defined = runtime_symbols("--defined-only", build_dir / "lib/ranktape/libranktape_virtual.so")
+    assert "cudaMalloc" in imported
+    assert sorted(imported - defined) == []
+
+
+def test_a_cpu_only_pytorch_is_told_so_once(ranktape, job_python, tmp_path):
+    (tmp_path / "torch.py").write_text(
+        "import types\n__version__ = '2.10.0+cpu'\nversion = types.SimpleNamespace(cuda=None)\n"
+    )
+    child = "import torch; print('ran')"
+    parent = f"import subprocess, sys, torch; subprocess.run([sys.executable, '-c', {child!r}])"
+    result = ranktape(
+        "sim", "--gpus", 1, "--no-check", "--", job_python, "-c", parent, cwd=tmp_path
+    )
+    assert (result.status, result.stdout) == (0, "ran\n")
+    assert result.stderr.count("PyTorch 2.10.0+cpu was built without CUDA") == 1
