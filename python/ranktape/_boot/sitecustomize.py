@@ -108,6 +108,6 @@ def _run_shadowed_sitecustomize():
 
 
 _finder = _TorchFinder()
-if sys.version_info[0] >= 3:
+if sys.version_info[0] >= 3:  # noqa: UP036
     sys.meta_path.insert(0, _finder)
 _run_shadowed_sitecustomize()

@@ -7,7 +7,7 @@ import torch
 
 def install() -> None:
     """Hooks the torch that was just imported. Writes no event, and so makes no tape."""
-    from . import exceptions, library, wrappers
+    from . import exceptions, hooks, library, wrappers
 
     if not library.is_active():
         return
@@ -20,3 +20,4 @@ def install() -> None:
         operations.install()
         works.install()
     atexit.register(exceptions.finish_process)
+    hooks.enable()

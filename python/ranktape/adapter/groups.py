@@ -148,15 +148,17 @@ def _finish_comm(group: Group | None, raised: bool) -> None:
             _comms_made[group.name, group.members] += 1
 
 
-@contextlib.contextmanager
-def _making_comm(group: Group | None) -> Iterator[None]:
-    begun = _begin_comm(group)
-    raised = True
-    try:
-        yield
-        raised = False
-    finally:
-        _finish_comm(begun, raised)
+class _MakingComm:
+    """Not a generator, which would put contextlib's frames on the stack."""
+
+    def __init__(self, group: Group | None) -> None:
+        self._group = group
+
+    def __enter__(self) -> None:
+        self._group = _begin_comm(self._group)
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        _finish_comm(self._group, raised=error_type is not None)
 
 
 def _note_made(group: Group) -> None:
@@ -166,7 +168,7 @@ def _note_made(group: Group) -> None:
 
 def _hook_gloo_constructor(original: Function) -> Function:
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-        with _making_comm(_this_thread.being_built):
+        with _MakingComm(_this_thread.being_built):
             original(self, *args, **kwargs)
 
     return __init__
@@ -247,7 +249,7 @@ def _hook_split(original: Function) -> Function:
     # from the overrides of a Python subclass.
     def split_group(self: ProcessGroup, *args: Any, **kwargs: Any) -> Any:
         group = _join_split(self, args, kwargs)
-        with _making_comm(group if group and group.is_gloo_only else None):
+        with _MakingComm(group if group and group.is_gloo_only else None):
             made = original(self, *args, **kwargs)
         _remember(made, group)
         return made

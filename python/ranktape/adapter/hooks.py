@@ -22,6 +22,14 @@ _Result = TypeVar("_Result")
 # How many answers a cache of definitions keeps. The recorder knows the evicted ones again.
 CACHE_SIZE = 1 << 16
 
+_is_enabled = False
+
+
+def enable() -> None:
+    """Comes after the last hook is in place: some of them alone would tell half a story."""
+    global _is_enabled
+    _is_enabled = True
+
 
 def hide_from_compiler(function: Function, *, with_callees: bool = False) -> None:
     """Under torch.compile, Dynamo compiles every frame that starts, unless told not to."""
@@ -36,7 +44,7 @@ def guarded(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _
     """Returns None unless recording, and turns an error into the end of the recording."""
 
     def guard(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result | None:
-        if is_dynamo_compiling() or not library.is_active():
+        if is_dynamo_compiling() or not _is_enabled or not library.is_active():
             return None
         try:
             # Looking at tensors must not run the job's __torch_function__ code.

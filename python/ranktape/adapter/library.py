@@ -44,6 +44,8 @@ def sizes(items: Sequence[int]) -> tuple[Any, int]:
 
 # PyDLL keeps the GIL: these calls are short, and letting go would reorder the job's threads.
 _process = ctypes.PyDLL(None)
+if not hasattr(_process, "ranktape_is_active"):
+    raise ImportError("libranktape_record.so is not in this process's LD_PRELOAD")
 
 
 def _bind(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:

@@ -117,10 +117,10 @@ class Model:
                     found.append((prefix + key, form_of(tensor), False, tensor.requires_grad))
         buffers = set()
         for prefix, module in modules:
-            for key, tensor in module._buffers.items():
-                if isinstance(tensor, torch.Tensor) and id(tensor) not in buffers:
-                    buffers.add(id(tensor))
-                    found.append((prefix + key, form_of(tensor), True, tensor.requires_grad))
+            for key, buffer in module._buffers.items():
+                if isinstance(buffer, torch.Tensor) and id(buffer) not in buffers:
+                    buffers.add(id(buffer))
+                    found.append((prefix + key, form_of(buffer), True, buffer.requires_grad))
         self.module_ids = {id(self._wrapper()), *(id(module) for _, module in modules)}
         has_changed = found != self._entries
         if has_changed:

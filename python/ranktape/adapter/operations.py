@@ -36,7 +36,7 @@ _registrations: list[torch.library.Library] = []  # a kernel lasts as long as it
 
 
 def install() -> None:
-    registration = torch.library.Library("c10d", "IMPL")
+    registration: Any = torch.library.Library("c10d", "IMPL")  # type: ignore[no-untyped-call]
     _registrations.append(registration)
     for full_name in _C._dispatch_get_all_op_names():
         if not full_name.startswith("c10d::"):

@@ -142,8 +142,9 @@ def _define(arguments: Arguments) -> Operation:
 
 
 def _reduction_name(number: int | None) -> bytes | None:
-    members = torch.distributed.ReduceOp.RedOpType.__members__.items()  # type: ignore[attr-defined]
-    return next((_REDUCTIONS.get(name) for name, op in members if int(op) == number), None)
+    kinds: Any = torch.distributed.ReduceOp.RedOpType
+    names = {int(kind): name for name, kind in kinds.__members__.items()}
+    return None if number is None else _REDUCTIONS.get(names.get(number, ""))
 
 
 def _counted_tensors(arguments: Arguments) -> tuple[Form, ...]:

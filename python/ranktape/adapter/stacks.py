@@ -7,6 +7,7 @@ import os
 import sys
 import sysconfig
 import threading
+import weakref
 from collections.abc import Iterator
 from types import CodeType, FrameType, TracebackType
 from typing import NamedTuple
@@ -20,8 +21,8 @@ from .library import Ref
 _OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _BACKWARD = torch.autograd.graph._engine_run_backward.__code__.co_name
 
-# By the code's id and the instruction. Holding the code keeps its id from being reused.
-_frames: dict[tuple[int, int], tuple[Ref, CodeType]] = {}
+# By the code's id and the instruction. The reference tells when the id has been reused.
+_frames: dict[tuple[int, int], tuple[Ref, "weakref.ref[CodeType]"]] = {}
 
 
 class Place(NamedTuple):
@@ -78,11 +79,11 @@ def _add_frames(frame: FrameType | None, frames: list[Ref]) -> None:
         code = frame.f_code
         key = (id(code), frame.f_lasti)
         known = _frames.get(key)
-        if known is None:
+        if known is None or known[1]() is not code:
             if len(_frames) >= CACHE_SIZE:
                 _frames.clear()
             place = _place(code, frame.f_lasti, frame.f_lineno)
-            known = _frames[key] = (_define_frame(place) if place else 0, code)
+            known = _frames[key] = (_define_frame(place) if place else 0, weakref.ref(code))
         if known[0]:
             frames.append(known[0])
         frame = frame.f_back

@@ -19,12 +19,11 @@ _NESTING_LIMIT = 8  # also ends a walk through containers that hold themselves
 
 
 def form_of(tensor: torch.Tensor) -> Form:
-    if tensor.is_nested:
+    # Tensors that are ragged or being traced have no plain sizes. A lazy parameter refuses `shape`.
+    if tensor.is_nested or tensor._has_symbolic_sizes_strides:
         return (tensor.dtype, tensor.device, (), ())
     strides = tensor.stride() if tensor.layout is torch.strided else ()
-    if tensor._has_symbolic_sizes_strides:  # being traced
-        return (tensor.dtype, tensor.device, (), ())
-    return (tensor.dtype, tensor.device, tensor.shape, strides)
+    return (tensor.dtype, tensor.device, tensor.size(), strides)
 
 
 def type_name(dtype: torch.dtype) -> bytes:

@@ -19,10 +19,10 @@ def install() -> None:
     # The constructor's first steps after it has checked its arguments, and before it communicates.
     for name in ("_register_delay_all_reduce_hook", "_build_params_for_reducer"):
         replace(DistributedDataParallel, name, _hook_ddp_construction)
-    # Not `forward`, which torch.compile knows by its code.
-    replace(DistributedDataParallel, "_pre_forward", _hook_forward)
     replace(DataParallel, "__init__", _hook_data_parallel_constructor)
-    replace(DataParallel, "forward", _hook_forward)
+    # Never `forward` itself: torch.compile decides what to do by the file that holds it.
+    replace(DistributedDataParallel, "_pre_forward", _hook_forward)
+    replace(DataParallel, "_call_impl", _hook_forward)
     replace(DataParallel, "scatter", _hook_scatter)
 
 
@@ -84,7 +84,7 @@ def _add_data_parallel(wrapper: Any) -> Model:
 
 
 def _hook_forward(original: Function) -> Function:
-    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         _note_input(self, args, kwargs)
         return original(self, *args, **kwargs)
 
@@ -112,25 +112,33 @@ def _note_input(wrapper: Any, args: Any, kwargs: Any) -> None:
 
 
 def _hook_scatter(original: Function) -> Function:
-    def scatter(self: Any, *args: Any, **kwargs: Any) -> Any:
-        scattered = original(self, *args, **kwargs)
-        _note_scattered(self, scattered)
+    def scatter(self: Any, inputs: Any, kwargs: Any, device_ids: Any) -> Any:
+        input_ids = _begin_scatter(self, inputs, kwargs)
+        scattered = original(self, inputs, kwargs, device_ids)
+        _note_scattered(self, input_ids, scattered)
         return scattered
 
     return scatter
 
 
 @guarded
-def _note_scattered(wrapper: Any, scattered: Any) -> None:
+def _begin_scatter(wrapper: Any, args: Any, kwargs: Any) -> list[int]:
+    input_ids = [id(tensor) for tensor in tensors_in((args, kwargs))]
     model = models.model_of(wrapper)
-    if model is None or model.input_ids is None:
+    if model is None or model.input_ids != input_ids:
+        _note_input(wrapper, args, kwargs)  # `forward` was called directly, or given other tensors
+    return input_ids
+
+
+@guarded
+def _note_scattered(wrapper: Any, input_ids: list[int] | None, scattered: Any) -> None:
+    model = models.model_of(wrapper)
+    if model is None or input_ids is None:
         return
-    input_ids, model.input_ids = model.input_ids, None
+    model.input_ids = None
     by_device = [list(tensors_in(arguments)) for arguments in zip(*scattered, strict=False)]
-    if any(len(tensors) != len(input_ids) for tensors in by_device):
-        return  # a subclass changed the arguments on their way
-    for index, pieces in enumerate(zip(*by_device, strict=True)):
+    for index, pieces in enumerate(zip(*by_device, strict=False)):
         # A tensor inside an object that scatter does not know goes to every device whole.
-        if id(pieces[0]) != input_ids[index]:
+        if id(pieces[0]) not in input_ids:
             refs = library.refs([define_tensor(piece) for piece in pieces])
             library.input_scattered(model.number, index, wrapper.dim, *refs)
