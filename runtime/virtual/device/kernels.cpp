@@ -54,7 +54,6 @@ cudaError_t refuse_kernel(const void* stub) {
 
 }  // namespace
 
-// NOLINTBEGIN(bugprone-reserved-identifier): nvcc's generated code calls these names.
 RANKTAPE_DEVICE_API Module* __cudaRegisterFatBinary(void* /*binary*/) {
   return &Guarded<Modules>()->loaded.emplace_back();
 }
@@ -106,7 +105,6 @@ RANKTAPE_DEVICE_API cudaError_t __cudaLaunchKernel(const void* kernel) {
 RANKTAPE_DEVICE_API cudaError_t __cudaLaunchKernel_ptsz(const void* kernel) {
   return refuse_kernel(kernel);
 }
-// NOLINTEND(bugprone-reserved-identifier)
 
 #define REFUSE_KERNEL(name, ...) \
   RANKTAPE_DEVICE_API cudaError_t name(__VA_ARGS__) { return refuse_kernel(stub); }
