@@ -27,9 +27,9 @@ struct GpuReplayResult {
 
   Ending ending = Ending::finished;
   std::string detail;  // for `hung` and `failed`: which ranks, in which calls, with which error
-  std::uint64_t calls = 0;   // how many were reissued
-  std::uint64_t digest = 0;  // of the values that the calls left; 0 unless it finished
-  bool is_virtual = false;   // the GPUs were those of `ranktape sim`
+  std::uint64_t calls = 0;         // how many were reissued
+  std::uint64_t digest = 0;        // of the values that the calls left; 0 unless it finished
+  bool is_virtual = false;         // the GPUs were those of `ranktape sim`
   std::vector<std::string> notes;  // what differs from the recording: shared GPUs, skipped calls
 };
 

@@ -1,0 +1,47 @@
+// What each process of a replay does: the events of its tape that can be reissued.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "traces/job.hpp"
+
+namespace ranktape::gpu {
+
+// This process's place in an NCCL communicator.
+struct Membership {
+  std::int32_t device = 0;
+  std::int32_t size = 0;  // 0 for a child that was never used
+  std::int32_t rank = 0;
+  std::size_t unique_id = 0;  // for a CommCreate: which of the job's ids it joins
+  bool is_aborted = false;    // at some later step
+};
+
+// Devices are the recorded process's ordinals.
+struct Script {
+  const Worker* worker = nullptr;
+  std::vector<const Event*> steps;  // in tape order; a Return stays, to order other threads
+  std::map<CommId, Membership> comms;
+  std::map<StreamId, StreamCreate> streams;
+  std::vector<std::int32_t> devices;    // those that communicate, by rank
+  std::vector<std::size_t> unique_ids;  // those that this process makes for all
+
+  std::int32_t rank_at(std::size_t step) const;
+  // "all_reduce of 4 float32 (sum), its call 3 on communicator 1"
+  std::string describe(std::size_t step) const;
+};
+
+struct Scripts {
+  std::vector<Script> processes;  // by rank; none for a worker that never used NCCL
+  std::size_t unique_id_count = 0;
+  int nccl_version_min = 0;
+  std::vector<std::string> notes;  // what was left out or changed
+};
+
+// Throws GpuReplayUnavailable if the job lacks a rank's tape or has no use for NCCL.
+Scripts write_scripts(const Job& job);
+
+}  // namespace ranktape::gpu
