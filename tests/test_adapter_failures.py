@@ -1,5 +1,7 @@
 """What the adapter writes about exceptions, and what happens when the adapter itself fails."""
 
+from itertools import pairwise
+
 import pytest
 from adapter_tapes import functions, kinds, line, of_kind, shapes, split_tapes
 
@@ -31,7 +33,7 @@ def test_only_ranks_write_exceptions_and_each_writes_one(tapes):
         "KeyboardInterrupt",
         *["RuntimeError"] * 3,
     ]
-    assert len(tapes) == len(types) + 1  # the peer that left
+    assert len(tapes) == len(types) + 2  # the peer that left, and the survivor of signals
 
 
 def test_under_spawn_the_failed_layer_is_named(tapes):
@@ -74,6 +76,15 @@ def test_a_rank_is_known_while_it_waits_at_the_rendezvous(tapes):
 def test_a_workers_exception_keeps_its_first_line(tapes):
     exception, _ = failure_in(tapes, "bad_loader")
     assert (line(exception), exception["message"]) == ('raise KeyError("sample")', "'sample'")
+
+
+def test_a_signal_handlers_exception_leaves_nothing_open(tapes):
+    (tape,) = (tape for tape in tapes if len(of_kind(tape, "Call")) > 2)
+    brackets = [kind for kind in kinds(tape) if kind.startswith("Span")]
+    assert brackets == ["SpanBegin", "SpanEnd"] * (len(brackets) // 2)
+    assert of_kind(tape, "SpanBegin")[-1]["operation"]["name"] == "barrier"
+    blocking = [kind for kind in kinds(tape) if kind != "Complete"]
+    assert {second for first, second in pairwise(blocking) if first == "WaitCall"} == {"Return"}
 
 
 def test_a_process_that_imports_torch_late(ranktape, job_python, programs, events):

@@ -54,6 +54,22 @@ def alone_at_rendezvous():
     dist.init_process_group("gloo", init_method=address, timeout=datetime.timedelta(seconds=1))
 
 
+def survives_signals():
+    def expire(*_):
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, expire)
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    values = torch.ones(1)
+    for attempt in range(100):
+        with contextlib.suppress(TimeoutError):
+            signal.setitimer(signal.ITIMER_REAL, 0.001 + attempt * 0.00001)
+            for _ in range(1000):
+                dist.all_reduce(values)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    dist.barrier()
+
+
 class BadData(torch.utils.data.Dataset):
     def __len__(self):
         return 1
@@ -87,6 +103,7 @@ def main():
         fork = multiprocessing.get_context("fork")
         entries = [plain_process, interrupted, exits, not_a_rank, alone_at_rendezvous, bad_loader]
         children = [fork.Process(target=entry) for entry in entries]
+        children += [fork.Process(target=survives_signals)]
         children += [fork.Process(target=lost_peer, args=(r, f"{folder}/store")) for r in (0, 1)]
         for child in children:
             child.start()

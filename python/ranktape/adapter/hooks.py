@@ -51,7 +51,7 @@ def guarded(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _
             with torch._C.DisableTorchFunction():
                 return function(*args, **kwargs)
         except Exception as error:
-            if _is_from_signal_handler(error):
+            if is_from_signal(error):
                 raise
             frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
             place = f"{os.path.basename(frame.f_code.co_filename)}:{line}"
@@ -62,11 +62,18 @@ def guarded(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _
     return guard
 
 
-def _is_from_signal_handler(error: Exception) -> bool:
+def is_from_signal(error: BaseException) -> bool:
     """The job's handlers run in the middle of any Python code, and what they raise is the job's."""
+    if isinstance(error, KeyboardInterrupt):
+        return True
     handlers = (signal.getsignal(number) for number in signal.valid_signals())
-    codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
+    codes = set(map(_code_of, handlers))
     return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def _code_of(handler: Any) -> object:
+    function = getattr(handler, "func", handler)  # a partial
+    return getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
 
 
 def replace(owner: Any, name: str, make_hook: Callable[[Function], Function]) -> None:

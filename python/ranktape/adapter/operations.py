@@ -6,13 +6,13 @@ lies below autograd, tensor subclasses and dispatch modes, so the kernel sees wh
 
 import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.distributed import ProcessGroup, Work
 
 from . import groups, library, models, process, signatures, stacks, works
-from .hooks import Function, guarded, hide_from_compiler
+from .hooks import Function, guarded, hide_from_compiler, is_from_signal
 from .signatures import OPERATORS, Operator
 from .tensors import tensors_in
 
@@ -21,10 +21,12 @@ _BELOW = _C._dispatch_keyset_full_after(_C.DispatchKey.BackendSelect)
 _META = _C.DispatchKey.Meta
 
 
-class _Span(NamedTuple):
-    operator: Operator
-    gloo_call: int | None
-    is_from_any_source: bool
+class _Span:
+    """Says how far an operation got, since a signal handler can raise at any point of it."""
+
+    is_open: bool = False
+    gloo_call: int | None = None
+    needs_return: bool = False  # if it fails
 
 
 class _State(threading.local):
@@ -52,13 +54,16 @@ def install() -> None:
 
 def _make_kernel(operator: Operator, parameters: list[str], redispatch: Function) -> Function:
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        span = _begin(operator, parameters, keys, args)
+        span = _Span()
+        has_reached_backend = False
         try:
+            _begin(span, operator, parameters, keys, args)
+            has_reached_backend = True
             result = redispatch(keys & _BELOW, *args, **kwargs)  # releases the GIL
-        except BaseException:
-            _fail(span)
+            _finish(span, operator, "src" not in parameters, result)
+        except BaseException as error:
+            _fail(span, operator, error, has_reached_backend)
             raise
-        _finish(span, result)
         return result
 
     hide_from_compiler(kernel)
@@ -67,10 +72,10 @@ def _make_kernel(operator: Operator, parameters: list[str], redispatch: Function
 
 @guarded
 def _begin(
-    operator: Operator, parameters: list[str], keys: Any, args: Sequence[Any]
-) -> _Span | None:
+    span: _Span, operator: Operator, parameters: list[str], keys: Any, args: Sequence[Any]
+) -> None:
     if _this_thread.is_in_span or keys.has(_META):
-        return None
+        return
     named = dict(zip(parameters, args, strict=False))  # trailing defaults are left out
     group = groups.group_of(ProcessGroup.unbox(named["process_group"]))
     first = next(tensors_in(args), None)
@@ -79,7 +84,7 @@ def _begin(
     except KeyError:
         backend = None  # PyTorch is about to refuse the tensor
     if backend == "fake":
-        return None
+        return
 
     is_gloo = backend == "gloo" and group.comm != 0 and operator.function != "unknown"
     if backend is not None and not is_gloo and not backend.startswith("nccl"):
@@ -89,42 +94,45 @@ def _begin(
     operation = signatures.describe(operator, args, named, group.number, size, has_tags=is_gloo)
     models.flush()
     works.poll_some()
+    stack = stacks.current_stack()
 
-    library.span_begin(operation.ref, stacks.current_stack())
-    _this_thread.is_in_span = True
-    call = library.gloo_call(group.comm, operation.signature) if is_gloo else None
-    if call is not None and _blocks_inside(operator):
-        library.gloo_wait(call)
-    return _Span(operator, call, operator.function == "recv" and "src" not in named)
-
-
-def _blocks_inside(operator: Operator) -> bool:
-    return operator.name == "monitored_barrier"
-
-
-@guarded
-def _fail(span: _Span | None) -> None:
-    if span is not None:
-        _this_thread.is_in_span = False
-        if span.gloo_call is not None:
-            library.call_return(True)
-        library.span_end(True)
+    # Python looks for signals after a call, so each flag is set before the call that it notes.
+    span.is_open = _this_thread.is_in_span = True
+    library.span_begin(operation.ref, stack)
+    if is_gloo:
+        span.needs_return = True
+        span.gloo_call = library.gloo_call(group.comm, operation.signature)
+        if operator.blocks_inside:
+            library.gloo_wait(span.gloo_call)
 
 
 @guarded
-def _finish(span: _Span | None, result: Any) -> None:
-    if span is None:
-        return
-    _this_thread.is_in_span = False
+def _finish(span: _Span, operator: Operator, has_no_source: bool, result: Any) -> None:
     if span.gloo_call is not None:
-        if _blocks_inside(span.operator):
+        if operator.blocks_inside:
             library.gloo_complete(span.gloo_call, library.NO_PEER)
+            span.needs_return = False
             library.call_return(False)
         elif work := Work.unbox(result[-1] if isinstance(result, tuple) else result):
             works.follow(
                 work,
                 span.gloo_call,
-                is_point_to_point=span.operator.is_point_to_point,
-                is_from_any_source=span.is_from_any_source,
+                is_point_to_point=operator.is_point_to_point,
+                is_from_any_source=operator.function == "recv" and has_no_source,
             )
-    library.span_end(False)
+    _close(span, raised=False)
+
+
+@guarded
+def _fail(span: _Span, operator: Operator, error: BaseException, has_reached_backend: bool) -> None:
+    # The backend does not look for signals, so one that came meanwhile did not stop the call.
+    was_issued = has_reached_backend and is_from_signal(error)
+    if span.needs_return and (operator.blocks_inside or not was_issued):
+        library.call_return(True)
+    _close(span, raised=not was_issued)
+
+
+def _close(span: _Span, raised: bool) -> None:
+    if span.is_open:
+        span.is_open = _this_thread.is_in_span = False
+        library.span_end(raised)

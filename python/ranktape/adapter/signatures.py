@@ -23,6 +23,10 @@ class Operator(NamedTuple):
     def is_point_to_point(self) -> bool:
         return self.function in ("send", "recv")
 
+    @property
+    def blocks_inside(self) -> bool:
+        return self.name == "monitored_barrier"
+
 
 OPERATORS = {
     "allreduce_": Operator("all_reduce", "all_reduce", 0, 0),

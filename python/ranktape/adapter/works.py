@@ -34,7 +34,7 @@ class _Call:
 
 # pybind11 gives the job the same Python object as it gave us, as long as that object lives. So a
 # work is held until the job has it, and no longer than it takes to learn its outcome.
-_calls: "weakref.WeakKeyDictionary[Any, _Call]" = weakref.WeakKeyDictionary()
+_calls: dict["weakref.ref[Any]", _Call] = {}
 _held: dict[Any, _Call] = {}
 _inherited: list[Any] = []
 _wait_codes: set[CodeType] = set()
@@ -59,7 +59,8 @@ def follow(work: Any, number: int, *, is_point_to_point: bool, is_from_any_sourc
     # A send or receive learns its outcome only by being waited for.
     can_poll = not is_point_to_point
     call = _Call(number, threading.get_ident(), is_from_any_source, can_poll, time.monotonic())
-    _calls[work] = _held[work] = call
+    # A callback in Python, as WeakKeyDictionary's is, would swallow a Ctrl-C that fell inside it.
+    _calls[weakref.ref(work, _calls.pop)] = _held[work] = call
 
 
 def poll_some() -> None:
@@ -107,14 +108,16 @@ def _complete(work: Any, call: _Call) -> None:
 def _hook_wait(original: Function) -> Function:
     # pybind11 tells this from a Python subclass's override by its name and its `self`.
     def wait(self: Any, *args: Any, **kwargs: Any) -> Any:
-        call = _begin_wait(self)
+        begun: list[_Call] = []  # not a result, which a signal handler's exception could lose
         try:
+            _begin_wait(self, begun)
             has_finished = original(self, *args, **kwargs)
+            if begun:
+                _end_wait(self, begun, has_finished, raised=False)
         except BaseException:
-            _end_wait(self, call, False, True)
+            if begun:
+                _end_wait(self, begun, has_finished=False, raised=True)
             raise
-        if call is not None:
-            _end_wait(self, call, has_finished, False)
         return has_finished
 
     _wait_codes.add(wait.__code__)
@@ -122,17 +125,17 @@ def _hook_wait(original: Function) -> Function:
 
 
 @guarded
-def _begin_wait(work: Any) -> _Call | None:
-    call = _calls.get(work)
+def _begin_wait(work: Any, begun: list[_Call]) -> None:
+    call = _calls.get(weakref.ref(work))
     if call is not None:
         _held.pop(work, None)
+        begun[:] = [call]
         library.gloo_wait(call.number)
-    return call
 
 
 @guarded
-def _end_wait(work: Any, call: _Call | None, has_finished: bool, raised: bool) -> None:
-    if call is not None:
-        if has_finished:
-            _complete(work, call)
-        library.call_return(raised)
+def _end_wait(work: Any, begun: list[_Call], has_finished: bool, raised: bool) -> None:
+    if has_finished:
+        _complete(work, begun[0])
+    del begun[0]
+    library.call_return(raised)
