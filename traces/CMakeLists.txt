@@ -1,7 +1,9 @@
 # Three layers, so that a job's processes load neither the reader nor the compressor.
-ranktape_library(traces_events SOURCES catalog.cpp codec.cpp hash.cpp job.cpp signature.cpp)
+ranktape_library(traces_events SOURCES catalog.cpp codec.cpp hash.cpp job.cpp names.cpp
+                                       signature.cpp)
 target_include_directories(traces_events SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 
 ranktape_library(traces_writer SOURCES mapped_segment.cpp writer.cpp USES traces_events)
 
-ranktape_library(traces SOURCES reader.cpp segment_file.cpp USES traces_writer ${ZSTD_LIBRARY})
+ranktape_library(traces SOURCES json_lines.cpp reader.cpp segment_file.cpp
+                 USES traces_writer ${ZSTD_LIBRARY} nlohmann_json::nlohmann_json)

@@ -5,8 +5,9 @@
 #include <tuple>
 
 // New fields go at the end of the list. A field is never removed or reordered.
-#define RANKTAPE_FIELDS(...)                      \
-  auto fields() { return std::tie(__VA_ARGS__); } \
+#define RANKTAPE_FIELDS(...)                               \
+  static constexpr const char* kFieldNames = #__VA_ARGS__; \
+  auto fields() { return std::tie(__VA_ARGS__); }          \
   auto fields() const { return std::tie(__VA_ARGS__); }
 
 // A record's kind is its number in docs/trace-format.md. A number is never reused.
