@@ -80,13 +80,15 @@ std::optional<Placement> Machine::placement(ProcessId process, CommId comm) cons
 
 std::vector<Party> Machine::members(std::uint32_t communicator) const {
   std::vector<Party> parties;
-  for (const sim::Member* member : state_->communicators.at(communicator).members) {
-    const auto rank = static_cast<std::int32_t>(parties.size());
-    parties.push_back(member == nullptr
-                          ? Party{rank}
-                          : Party{rank, member->process, member->comm, member->creation});
+  for (std::int32_t rank = 0; rank < state_->communicators.at(communicator).size(); ++rank) {
+    parties.push_back(member(communicator, rank));
   }
   return parties;
+}
+
+Party Machine::member(std::uint32_t communicator, std::int32_t rank) const {
+  const sim::Member* found = state_->communicators.at(communicator).members.at(rank);
+  return found == nullptr ? Party{rank} : Party{rank, found->process, found->comm, found->creation};
 }
 
 bool Machine::is_blocked(ProcessId process) const {

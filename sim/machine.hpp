@@ -78,6 +78,7 @@ class Machine {
   std::optional<Placement> placement(ProcessId process, CommId comm) const;
   // The parties of a communicator, by rank, each with its creating call.
   std::vector<Party> members(std::uint32_t communicator) const;
+  Party member(std::uint32_t communicator, std::int32_t rank) const;
 
   // Whether a call of this process's host is waiting for something unfinished.
   bool is_blocked(ProcessId process) const;

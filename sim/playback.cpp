@@ -35,10 +35,7 @@ class Feeder {
       if (end->ending == Ending::abort || end->ending == Ending::revoke) return;
     }
 
-    const bool can_be_refused = event.as<Call>() != nullptr || event.as<GroupEnd>() != nullptr;
-    const Return* answer = can_be_refused ? return_of(tape_, next_) : nullptr;
-    if (answer != nullptr &&
-        (answer->result == Result::invalid_argument || answer->result == Result::invalid_usage)) {
+    if (was_refused(tape_, next_)) {
       playback.refused.push_back(origin);
       if (event.as<GroupEnd>() != nullptr) machine.submit(origin, event.thread, GroupEnd{false});
       return;
@@ -57,7 +54,7 @@ class Feeder {
       outcome = machine.submit(origin, event.thread, event.body);
     }
     if (!is_failure(outcome.result) || event.as<CommEnd>() != nullptr) return;
-    answer = return_of(tape_, next_);
+    const Return* answer = return_of(tape_, next_);
     if (answer == nullptr || !is_failure(answer->result)) playback.misunderstood.push_back(origin);
   }
 
@@ -67,10 +64,14 @@ class Feeder {
   std::unordered_map<EventIndex, std::int32_t> sources_;
 };
 
-void run(const Job& job, Machine& machine, Scheduler& scheduler) {
+void run(const Job& job, Machine& machine, Scheduler& scheduler, Playback& playback) {
   while (!machine.enabled().empty()) {
     const Step step = machine.take(scheduler.pick(machine.enabled()));
     scheduler.on_step(job, machine, step);
+    const auto* call = job.workers[step.origin.process].tape->events[step.origin.event].as<Call>();
+    if (step.kind == StepKind::complete && call->signature.function == Function::recv) {
+      playback.messages.emplace_back(machine.partners(step).front(), step.origin);
+    }
     machine.finish(step);
   }
 }
@@ -87,6 +88,15 @@ const Return* return_of(const Tape& tape, EventIndex index) {
   return nullptr;
 }
 
+bool was_refused(const Tape& tape, EventIndex index) {
+  const Event& event = tape.events[index];
+  if (event.as<Call>() == nullptr && event.as<GroupEnd>() == nullptr) return false;
+  const Return* answer = return_of(tape, index);
+  return answer != nullptr &&
+         (answer->result == Result::invalid_argument || answer->result == Result::invalid_usage ||
+          answer->result == Result::raised);
+}
+
 Playback play(const Job& job, Machine& machine, Scheduler& scheduler) {
   std::vector<Feeder> feeders;
   feeders.reserve(job.workers.size());
@@ -97,9 +107,10 @@ Playback play(const Job& job, Machine& machine, Scheduler& scheduler) {
   for (bool has_more = true; has_more;) {
     has_more = false;
     for (Feeder& feeder : feeders) has_more |= feeder.feed(machine, playback);
-    run(job, machine, scheduler);
+    run(job, machine, scheduler, playback);
   }
-  while (!machine.is_idle() && machine.retract_impossible_answers()) run(job, machine, scheduler);
+  while (!machine.is_idle() && machine.retract_impossible_answers())
+    run(job, machine, scheduler, playback);
   return playback;
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "sim/machine.hpp"
@@ -25,10 +26,15 @@ struct Playback {
   std::vector<Origin> refused;
   // Calls that the library accepted and the machine did not: we do not understand this job.
   std::vector<Origin> misunderstood;
+  // Each send, with the receive that got its message.
+  std::vector<std::pair<Origin, Origin>> messages;
 };
 
 // The Return of the call at `index`, if the tape has one.
 const Return* return_of(const Tape& tape, EventIndex index);
+
+// Whether this is a Call or a GroupEnd that the library turned down.
+bool was_refused(const Tape& tape, EventIndex index);
 
 // `machine` must be new. Process n is job.workers[n], and an origin's event is its tape's index.
 // Aborts are left out: they follow a hang, and would hide it.

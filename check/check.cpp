@@ -1,0 +1,115 @@
+#include "check/check.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "check/detectors.hpp"
+
+namespace ranktape {
+namespace {
+
+struct Precedence {
+  bool share_a_tape = false;
+  bool first_leads = false;
+  bool second_leads = false;
+};
+
+Precedence compare(const Candidate& first, const Candidate& second) {
+  Precedence order;
+  for (const auto& [process, index] : first.frontier) {
+    const auto other = second.frontier.find(process);
+    if (other == second.frontier.end()) continue;
+    order.share_a_tape = true;
+    order.first_leads |= index < other->second;
+    order.second_leads |= other->second < index;
+  }
+  return order;
+}
+
+// One fault, one finding: an error hides what follows it on any of its ranks. One that the run
+// escaped hides only its own repeats.
+std::vector<Finding> drop_echoes(std::vector<Candidate> candidates) {
+  const auto hides = [&](std::size_t cause, std::size_t effect) {
+    const Finding& finding = candidates[cause].finding;
+    if (finding.severity != Severity::error) return false;
+    if (finding.schedule && !candidates[effect].finding.schedule) return false;
+    const Precedence order = compare(candidates[cause], candidates[effect]);
+    if (order.first_leads == order.second_leads) return order.share_a_tape && cause < effect;
+    return order.first_leads;
+  };
+  std::vector<std::size_t> roots;
+  for (std::size_t effect = 0; effect < candidates.size(); ++effect) {
+    bool is_echo = false;
+    for (std::size_t cause = 0; cause < candidates.size() && !is_echo; ++cause) {
+      is_echo = cause != effect && hides(cause, effect);
+    }
+    if (!is_echo) roots.push_back(effect);
+  }
+  // Faults can precede each other in a ring, each on another rank.
+  if (roots.empty() && !candidates.empty()) roots.push_back(0);
+
+  std::vector<Finding> findings;
+  findings.reserve(roots.size());
+  for (const std::size_t root : roots) findings.push_back(std::move(candidates[root].finding));
+  std::stable_partition(findings.begin(), findings.end(),
+                        [](const Finding& finding) { return !finding.schedule; });
+  return findings;
+}
+
+void check_job(const Evidence& evidence, const std::string& job_name, Report& report) {
+  Diagnosis diagnosis;
+  for (const auto find :
+       {find_setup_faults, find_layout_mismatches, find_changed_models, find_call_mismatches,
+        find_deadlocks, find_absent_ranks, find_refused_calls, find_blind_spots}) {
+    find(evidence, diagnosis);
+  }
+  std::vector<Finding> findings = drop_echoes(std::move(diagnosis.candidates));
+  // That ranks were cut short, or left waiting, is no mystery once an error explains it.
+  const bool is_explained = std::any_of(findings.begin(), findings.end(), [](const Finding& each) {
+    return each.severity == Severity::error;
+  });
+  for (Finding& finding : findings) {
+    if (!job_name.empty()) finding.notes.push_back("this is in " + job_name);
+    report.findings.push_back(std::move(finding));
+  }
+  if (is_explained) diagnosis.unknowns.clear();
+  for (const History& history : evidence.histories) {
+    report.calls += history.call_count;
+    report.is_virtual |= history.tape().process.virtual_gpus > 0;
+    if (history.tape().loss.empty()) continue;
+    report.has_loss = true;
+    diagnosis.unknowns.push_back(
+        fmt::format("rank {}'s tape stops short: {}", history.rank(), history.tape().loss));
+  }
+  for (const std::string& unknown : diagnosis.unknowns) {
+    report.unknowns.push_back(job_name.empty() ? unknown
+                                               : fmt::format("in {}, {}", job_name, unknown));
+  }
+  report.ranks = std::max<std::int64_t>(report.ranks, evidence.job.world_size);
+  report.ranks_recorded =
+      std::max(report.ranks_recorded, std::ssize(evidence.job.recorded_ranks()));
+}
+
+}  // namespace
+
+Report check_trace(const Trace& trace, const CheckOptions& options) {
+  Report report;
+  const std::vector<Job> jobs = split_into_jobs(trace);
+  for (std::size_t index = 0; index < jobs.size(); ++index) {
+    const std::string name =
+        jobs.size() == 1 ? "" : fmt::format("job {} of the trace's {}", index + 1, jobs.size());
+    check_job(Evidence(trace.catalog, jobs[index], options), name, report);
+  }
+  if (jobs.empty()) {
+    report.unknowns.emplace_back(
+        "no process made an NCCL or torch.distributed call that ranktape could see; a program "
+        "that links NCCL statically, or calls it through a dlopen handle, is not recorded");
+  }
+  report.has_loss |= !trace.unreadable.empty();
+  report.unknowns.insert(report.unknowns.end(), trace.unreadable.begin(), trace.unreadable.end());
+  report.conclude();
+  return report;
+}
+
+}  // namespace ranktape

@@ -1,0 +1,65 @@
+#include "check/deadlock_report.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "check/sites.hpp"
+#include "check/words.hpp"
+
+namespace ranktape {
+
+Finding& report_deadlock(const Evidence& evidence, std::vector<CycleStep> steps,
+                         Diagnosis& diagnosis) {
+  std::rotate(steps.begin(),
+              std::min_element(steps.begin(), steps.end(),
+                               [](const CycleStep& one, const CycleStep& other) {
+                                 return one.waiter.rank < other.waiter.rank;
+                               }),
+              steps.end());
+  Candidate& candidate = diagnosis.add("deadlock");
+  Finding& finding = candidate.finding;
+  finding.columns = {"rank", "waits in", "for rank", "on"};
+  Ranks ranks;
+  for (const CycleStep& step : steps) {
+    const CallView& call = step.waiter;
+    const std::string description = describe(evidence.catalog, call);
+    ranks.push_back(call.rank);
+    candidate.begins_at(*call.history, call.index);
+    finding.facts.push_back(
+        {{std::to_string(call.rank), call.name, std::to_string(step.awaited), step.place},
+         fmt::format("rank {} waits in {} for rank {}, on {}", call.rank, description, step.awaited,
+                     step.place)});
+    const bool is_message = is_point_to_point(call.signature.function);
+    add_site(finding, evidence, call,
+             is_message ? call.name + ", waiting for its peer" : description, true);
+  }
+  ranks = sorted(std::move(ranks));
+  finding.message = fmt::format("{} {}", name_ranks(ranks),
+                                agree(ranks, "waits for itself", "wait for each other"));
+
+  const auto count = [&](Function function) -> std::size_t {
+    return std::count_if(steps.begin(), steps.end(), [&](const CycleStep& step) {
+      return step.waiter.signature.function == function;
+    });
+  };
+  if (count(Function::send) + count(Function::recv) == steps.size()) {
+    finding.notes.emplace_back(
+        count(Function::send) == steps.size()
+            ? "every rank sends before it receives; a send waits for its receive, unless it is "
+              "small enough to be buffered"
+            : "each rank's next message is one that its peer has yet to reach");
+    finding.help = {
+        {"issue the sends and receives together, with batch_isend_irecv or in one NCCL "
+         "group, or let every other rank receive first"}};
+  } else {
+    finding.notes.emplace_back(
+        "each call is right by itself, but the ranks reach them in "
+        "different orders");
+    finding.help = {
+        {"make all ranks use their groups, and their sends and receives, in one order"}};
+  }
+  return finding;
+}
+
+}  // namespace ranktape

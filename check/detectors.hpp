@@ -1,0 +1,19 @@
+// Each detector looks for one family of faults. docs/findings.md lists their codes.
+#pragma once
+
+#include "check/evidence.hpp"
+
+namespace ranktape {
+
+void find_setup_faults(const Evidence& evidence, Diagnosis& diagnosis);
+void find_layout_mismatches(const Evidence& evidence, Diagnosis& diagnosis);
+void find_changed_models(const Evidence& evidence, Diagnosis& diagnosis);
+void find_call_mismatches(const Evidence& evidence, Diagnosis& diagnosis);
+void find_deadlocks(const Evidence& evidence, Diagnosis& diagnosis);
+// Ranks that raised, were killed, left early or never arrived.
+void find_absent_ranks(const Evidence& evidence, Diagnosis& diagnosis);
+void find_refused_calls(const Evidence& evidence, Diagnosis& diagnosis);
+// What keeps this evidence from showing that a job is clean.
+void find_blind_spots(const Evidence& evidence, Diagnosis& diagnosis);
+
+}  // namespace ranktape

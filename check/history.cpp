@@ -1,0 +1,117 @@
+#include "check/history.hpp"
+
+#include <algorithm>
+#include <csignal>
+#include <map>
+
+#include "sim/playback.hpp"
+
+namespace ranktape {
+namespace {
+
+void read_launcher(History& history) {
+  if (history.worker->launcher == nullptr) return;
+  for (const Event& event : history.worker->launcher->events) {
+    const auto* gone = event.as<ProcessGone>();
+    if (gone != nullptr && gone->tape == history.tape().id) {
+      history.is_over = true;
+      if (!history.end_us) history.end_us = event.time_us;
+    } else if (event.as<JobStop>() != nullptr && history.stop == nullptr) {
+      history.stop = event.as<JobStop>();
+      history.stop_us = event.time_us;
+    }
+    history.is_over |= event.as<JobEnd>() != nullptr;
+  }
+}
+
+}  // namespace
+
+History::History(ProcessId process, const Worker& recorded)
+    : id(process), worker(&recorded), is_complete(size()) {
+  std::map<ThreadId, std::size_t> open_spans;
+  for (EventIndex index = 0; index < size(); ++index) {
+    const Event& event = at(index);
+    const auto open = open_spans.find(event.thread);
+    Span* span = open == open_spans.end() ? nullptr : &spans[open->second];
+    std::visit(Overloaded{
+                   [&](const SpanBegin& begin) {
+                     open_spans[event.thread] = spans.size();
+                     spans.push_back({index, std::nullopt, event.thread, begin.operation,
+                                      begin.stack, static_cast<std::uint32_t>(inputs.size())});
+                     ++call_count;
+                   },
+                   [&](const SpanEnd& end) {
+                     if (span == nullptr) return;
+                     span->end = index;
+                     span->raised = end.raised;
+                     open_spans.erase(open);
+                   },
+                   [&](const Call& call) {
+                     if (span == nullptr) {
+                       ++call_count;
+                       if (!is_point_to_point(call.signature.function)) ++bare_collective_count;
+                     } else if (!was_refused(tape(), index)) {
+                       span->reached_library = true;
+                       span->is_on_host = call.stream == 0;
+                     }
+                   },
+                   [&](const CommCreate&) {
+                     if (span != nullptr) span->reached_library = true;
+                   },
+                   [&](const Complete& complete) {
+                     if (complete.call < index) is_complete[complete.call] = true;
+                   },
+                   [&](const ModelInput&) { inputs.push_back(index); },
+                   [&](const Exception&) { exception = exception.value_or(index); },
+                   [&](const Exit& exit) {
+                     // A crash in an exit handler comes after the job's own work, and is not about
+                     // it.
+                     if (is_over) return;
+                     is_over = true;
+                     end_us = event.time_us;
+                     signal = exit.signal;
+                     if (signal == 0) exit_status = exit.status;
+                   },
+                   [](const auto&) {},
+               },
+               event.body);
+  }
+  read_launcher(*this);
+}
+
+const Span* History::span_around(EventIndex index) const {
+  if (index >= size()) return nullptr;
+  auto after = std::upper_bound(spans.begin(), spans.end(), index,
+                                [](EventIndex at, const Span& span) { return at < span.begin; });
+  while (after != spans.begin()) {
+    const Span& span = *--after;
+    if (span.thread == at(index).thread) return span.end.value_or(index) >= index ? &span : nullptr;
+  }
+  return nullptr;
+}
+
+const ModelInput* History::input_before(EventIndex index) const {
+  const auto after = std::lower_bound(inputs.begin(), inputs.end(), index);
+  return after == inputs.begin() ? nullptr : at(*std::prev(after)).as<ModelInput>();
+}
+
+std::optional<std::uint64_t> History::gave_up_after(EventIndex index) const {
+  const auto is_giving_up = Overloaded{
+      [](const Return& answer) {
+        return is_failure(answer.result) && answer.result != Result::invalid_argument &&
+               answer.result != Result::invalid_usage;
+      },
+      [](const CommEnd& end) { return end.ending == Ending::abort; },
+      [](const Exception& raised) { return raised.is_communication; },
+      [](const Exit& exit) { return exit.signal == SIGABRT; },  // PyTorch's watchdog
+      [](const auto&) { return false; },
+  };
+  for (EventIndex next = index + 1; next < size(); ++next) {
+    if (stop != nullptr && at(next).time_us >= stop_us) break;
+    if (std::visit(is_giving_up, at(next).body)) return at(next).time_us;
+    if (next == exception) break;  // what follows is its own undoing
+  }
+  return std::nullopt;
+}
+
+}  // namespace ranktape

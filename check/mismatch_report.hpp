@@ -1,0 +1,27 @@
+// Words the finding for calls that were paired and disagree.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "check/evidence.hpp"
+
+namespace ranktape {
+
+struct PairedCalls {
+  std::vector<CallView> calls;  // for a message: the send, then the receive
+  Ranks unheard;                // members that have not made the call
+  std::string place;
+  std::uint64_t position = 0;
+  const Group* group = nullptr;  // set if `position` counts that group's collectives
+};
+
+void report_mismatch(const Evidence& evidence, const PairedCalls& paired, Diagnosis& diagnosis);
+
+// An all_to_all in which `sender` sends another amount than `receiver` expects.
+void report_split_mismatch(const Evidence& evidence, const PairedCalls& paired,
+                           const CallView& sender, std::int64_t sent, const CallView& receiver,
+                           std::int64_t expected, Diagnosis& diagnosis);
+
+}  // namespace ranktape

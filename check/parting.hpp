@@ -1,0 +1,13 @@
+// Explains how ranks got out of step before a mismatch or a missing call showed it.
+#pragma once
+
+#include "check/evidence.hpp"
+
+namespace ranktape {
+
+// `one` and `other` stand for two sets of ranks that disagree at the group's collective number
+// `position`, from 0. Adds to the finding where their histories parted, and advice that fits.
+void explain_parting(const Evidence& evidence, const Group& group, std::size_t position,
+                     const Ranks& one, const Ranks& other, Finding& finding);
+
+}  // namespace ranktape

@@ -1,0 +1,85 @@
+// What checking finds. One structure feeds both the text and the JSON.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace ranktape {
+
+using Ranks = std::vector<std::int32_t>;  // global, ascending
+
+enum class Verdict : std::uint8_t { clean, faulty, inconclusive };
+enum class Severity : std::uint8_t { error, warning };
+
+// A line of source, and what some ranks did there.
+struct Site {
+  Ranks ranks;
+  std::string file;
+  std::uint32_t line = 0;
+  std::string source;  // empty if the trace does not have it
+  std::uint32_t column_begin = 0;
+  std::uint32_t column_end = 0;
+  std::string label;
+  std::string via;  // the library's functions between this line and the call
+  bool is_primary = false;
+};
+
+struct Help {
+  std::string text;
+  // A suggested change to one line, if `after` is not empty.
+  std::uint32_t line = 0;
+  std::string before;
+  std::string after;
+};
+
+// What one set of ranks did: as a row for the text's table, and as a sentence for the JSON.
+struct Fact {
+  std::vector<std::string> cells;
+  std::string sentence;
+};
+
+struct Finding {
+  std::string code;
+  Severity severity = Severity::error;
+  std::string message;
+  std::string context;
+  std::vector<std::string> columns;
+  std::vector<Fact> facts;
+  std::vector<Site> sites;
+  std::vector<std::string> notes;
+  std::vector<Help> help;
+  Ranks culprits;
+  // Set when this run escaped the fault, but this schedule does not.
+  std::optional<std::string> schedule;
+  // False while ranks that are still running could change what it says.
+  bool is_settled = true;
+};
+
+struct Report {
+  Verdict verdict = Verdict::inconclusive;
+  std::int64_t ranks = 0;
+  std::int64_t ranks_recorded = 0;
+  std::uint64_t calls = 0;
+  bool has_loss = false;
+  bool is_virtual = false;
+  std::vector<Finding> findings;      // root cause first
+  std::vector<std::string> unknowns;  // what this evidence cannot settle
+
+  struct Replay {
+    std::string back_end;  // "sim", "gpu" or "virtual-gpu"
+    std::uint64_t schedules = 0;
+    std::uint64_t digest = 0;
+    std::vector<std::string> notes;
+  };
+  std::optional<Replay> replay;
+
+  // Derives the verdict from the findings and the unknowns.
+  void conclude();
+};
+
+// 0 clean, 1 faulty, 3 inconclusive.
+int exit_status_of(Verdict verdict);
+
+}  // namespace ranktape

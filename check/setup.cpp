@@ -1,0 +1,158 @@
+// Faults in how ranks come together, and calls that the library turned down.
+#include <fmt/format.h>
+
+#include <map>
+#include <set>
+
+#include "check/blame.hpp"
+#include "check/detectors.hpp"
+#include "check/sites.hpp"
+#include "traces/names.hpp"
+
+namespace ranktape {
+namespace {
+
+// O1
+void report_shared_gpu(const Evidence& evidence, std::uint32_t communicator, Diagnosis& diagnosis) {
+  std::map<std::uint64_t, std::vector<Party>> by_gpu;
+  const std::vector<Party> members = evidence.machine.members(communicator);
+  const auto creation_of = [&](const Party& party) {
+    return evidence.histories[party.process].at(party.call.event).as<CommCreate>();
+  };
+  for (const Party& party : members) {
+    const Return* answer = return_of(evidence.histories[party.process].tape(), party.call.event);
+    if (answer != nullptr && answer->result == Result::success) return;  // this NCCL allows it
+    if (creation_of(party)->gpu != 0) by_gpu[creation_of(party)->gpu].push_back(party);
+  }
+
+  Candidate& candidate = diagnosis.add("duplicate-device");
+  Finding& finding = candidate.finding;
+  for (const Party& party : members) {
+    candidate.begins_at(evidence.histories[party.process], party.call.event);
+    const std::vector<Party>& sharers = by_gpu[creation_of(party)->gpu];
+    if (sharers.size() < 2) continue;
+    const CallView call = evidence.view(party.call);
+    finding.culprits.push_back(call.rank);
+    add_site(finding, evidence, call,
+             fmt::format("joins a communicator from cuda:{}", creation_of(party)->device), true);
+  }
+  finding.culprits = sorted(std::move(finding.culprits));
+  finding.message =
+      fmt::format("{} share a GPU within one communicator", name_ranks(finding.culprits));
+  finding.notes = {"NCCL needs a GPU of its own for each rank of a communicator"};
+  finding.help = {
+      {"give each process its GPU before anything uses CUDA, as in "
+       "torch.cuda.set_device(int(os.environ[\"LOCAL_RANK\"]))"}};
+}
+
+void find_shared_gpus(const Evidence& evidence, Diagnosis& diagnosis) {
+  std::set<std::uint32_t> failed;
+  for (const History& history : evidence.histories) {
+    for (const Event& event : history.tape().events) {
+      const auto* made = event.as<CommCreate>();
+      const auto placement =
+          made ? evidence.machine.placement(history.id, made->comm) : std::nullopt;
+      if (placement && placement->result == Result::invalid_usage)
+        failed.insert(placement->communicator);
+    }
+  }
+  for (const std::uint32_t communicator : failed)
+    report_shared_gpu(evidence, communicator, diagnosis);
+}
+
+struct Claim {
+  std::int32_t rank;
+  const Group* group;
+  const Group::Member* member;
+};
+
+void report_rival_groups(const Evidence& evidence, const std::vector<Claim>& claims,
+                         Diagnosis& diagnosis) {
+  const auto factions = factions_of(
+      claims, [](const Claim& one, const Claim& other) { return one.group == other.group; });
+  if (factions.size() < 2) return;
+  Candidate& candidate = diagnosis.add("group-mismatch");
+  Finding& finding = candidate.finding;
+  finding.message = fmt::format("{} gave different members to the same new process group",
+                                name_factions(factions));
+  finding.columns = {"ranks", "members"};
+  for (const auto& faction : factions) {
+    const std::string members = rank_list(sorted(faction.first().group->definition->members));
+    finding.facts.push_back({{rank_list(faction.ranks), members},
+                             fmt::format("{}: {} has members {}", name_ranks(faction.ranks),
+                                         faction.first().group->label(), members)});
+    for (const Claim& claim : faction.items) {
+      const History& history = *claim.member->history;
+      candidate.begins_at(history, claim.member->join);
+      add_site(finding, evidence, evidence.bare_view({history.id, claim.member->join}),
+               "creates the group", true);
+    }
+  }
+  // Groups that share no member are each somebody's private list, and no majority is right.
+  const std::vector<std::int32_t>& first = factions[0].first().group->definition->members;
+  const std::vector<std::int32_t>& second = factions[1].first().group->definition->members;
+  if (std::find_first_of(first.begin(), first.end(), second.begin(), second.end()) != first.end()) {
+    finding.culprits = outvoted(factions, evidence.job.world_size - claims.size());
+  }
+  finding.notes = {
+      "PyTorch names a group by counting the calls to new_group, so ranks that skip "
+      "or reorder a call set up different groups under one name"};
+  finding.help = {
+      {"call new_group for every group, in the same order, on every rank, even where "
+       "the rank is no member"}};
+}
+
+void find_rival_groups(const Evidence& evidence, Diagnosis& diagnosis) {
+  // Names start again with each new default group.
+  std::map<const History*, std::vector<EventIndex>> beginnings;
+  for (const Group& group : evidence.groups.all()) {
+    if (group.definition->description != "default_pg") continue;
+    for (const Group::Member& member : group.members)
+      beginnings[member.history].push_back(member.join);
+  }
+  std::map<std::pair<std::size_t, std::string>, std::vector<Claim>> claims;
+  for (const Group& group : evidence.groups.all()) {
+    if (!group.definition->is_named_by_order) continue;
+    for (const Group::Member& member : group.members) {
+      if (member.history == nullptr) continue;
+      const std::vector<EventIndex>& own = beginnings[member.history];
+      const auto era = std::count_if(
+          own.begin(), own.end(), [&](EventIndex beginning) { return beginning <= member.join; });
+      claims[{era, group.definition->name}].push_back({member.history->rank(), &group, &member});
+    }
+  }
+  for (const auto& [name, rivals] : claims) report_rival_groups(evidence, rivals, diagnosis);
+}
+
+}  // namespace
+
+void find_setup_faults(const Evidence& evidence, Diagnosis& diagnosis) {
+  find_rival_groups(evidence, diagnosis);
+  find_shared_gpus(evidence, diagnosis);
+}
+
+void find_refused_calls(const Evidence& evidence, Diagnosis& diagnosis) {
+  Candidate* candidate = nullptr;
+  Ranks ranks;
+  for (const Origin origin : evidence.playback.refused) {
+    const History& history = evidence.histories[origin.process];
+    const Result result = return_of(history.tape(), origin.event)->result;
+    // The user has seen an exception, whether they caught it or not.
+    if (result == Result::raised || history.at(origin.event).as<Call>() == nullptr) continue;
+    if (candidate == nullptr) candidate = &diagnosis.add("invalid-call");
+    const CallView call = evidence.bare_view(origin);
+    candidate->begins_at(history, origin.event);
+    add_site(candidate->finding, evidence, call,
+             fmt::format("{}: {}", describe(evidence.catalog, call), name_of(result)), true);
+    ranks.push_back(call.rank);
+  }
+  if (candidate == nullptr) return;
+  Finding& finding = candidate->finding;
+  finding.severity = Severity::warning;
+  finding.culprits = sorted(ranks);
+  finding.message = fmt::format("NCCL refused {} on {}", count_of(ranks.size(), "call"),
+                                name_ranks(finding.culprits));
+  finding.notes = {"a refused call does nothing, and inside a group it discards the whole group"};
+}
+
+}  // namespace ranktape

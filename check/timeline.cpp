@@ -1,0 +1,160 @@
+#include "check/timeline.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "check/blame.hpp"
+#include "check/evidence.hpp"
+#include "check/render.hpp"
+#include "check/sites.hpp"
+
+namespace ranktape {
+namespace {
+
+constexpr std::size_t kContextRows = 8;
+constexpr std::size_t kColumnsMax = 4;
+
+struct Column {
+  std::int32_t rank = 0;
+  std::vector<std::string> calls;
+  std::string ending;
+};
+
+std::string cell_of(const Catalog& catalog, const CallView& call) {
+  const Signature& signature = call.signature;
+  std::string text = call.name;
+  if (signature.type != DataType::unknown) {
+    text += fmt::format(" {}[{}]", name_of(signature.type),
+                        signature.count == kUnknownCount ? "*" : std::to_string(signature.count));
+  }
+  if (has_reduction(signature.function) && signature.reduction != Reduction::sum) {
+    text += fmt::format(" {}", name_of(signature.reduction));
+  }
+  if (call.global_peer != kNoPeer) {
+    text += fmt::format(" {}={}", has_root(signature.function) ? "root" : "peer", call.global_peer);
+  }
+  if (call.group != nullptr && call.group->definition->description != "default_pg") {
+    constexpr std::size_t kNameLengthMax = 6;
+    text += " group=" + call.group->definition->name.substr(0, kNameLengthMax);
+  }
+  const std::string location = short_location(catalog, call.stack);
+  return location.empty() ? text : text + " " + location;
+}
+
+std::string ending_of(const Catalog& catalog, const History& history) {
+  if (!history.tape().loss.empty()) return "(tape stops short)";
+  if (history.exception) {
+    return fmt::format("(raised {})",
+                       catalog[history.at(*history.exception).as<Exception>()->type].value);
+  }
+  if (history.exit_status) return fmt::format("(exit {})", *history.exit_status);
+  if (!history.is_over) return "(no end recorded)";
+  if (history.ended_after_stop()) return "(stopped)";
+  return history.signal != 0 ? "(" + signal_name(history.signal) + ")" : "(killed)";
+}
+
+std::vector<Column> columns_of(const Evidence& evidence, const Ranks& wanted) {
+  std::map<std::int32_t, Column> by_rank;
+  for (const std::int32_t rank : evidence.job.recorded_ranks()) {
+    if (wanted.empty() || std::binary_search(wanted.begin(), wanted.end(), rank)) {
+      by_rank[rank] = {rank, {}, ending_of(evidence.catalog, *evidence.history_of(rank))};
+    }
+  }
+  for (const History& history : evidence.histories) {
+    for (EventIndex index = 0; index < history.size(); ++index) {
+      const Event& event = history.at(index);
+      const auto* bare = history.span_around(index) == nullptr ? event.as<Call>() : nullptr;
+      if (bare == nullptr && event.as<SpanBegin>() == nullptr) continue;
+      const CallView call = evidence.view({history.id, index});
+      const auto column = by_rank.find(call.rank);
+      if (column == by_rank.end()) continue;
+      std::string cell = cell_of(evidence.catalog, call);
+      const auto placement =
+          bare ? evidence.machine.placement(history.id, bare->comm) : std::nullopt;
+      if (placement && placement->communicator > 0)
+        cell += fmt::format(" comm={}", placement->communicator);
+      column->second.calls.push_back(std::move(cell));
+    }
+  }
+  std::vector<Column> columns;
+  columns.reserve(by_rank.size());
+  for (auto& [rank, column] : by_rank) columns.push_back(std::move(column));
+  return columns;
+}
+
+std::string render_job(const Evidence& evidence, const TimelineOptions& options) {
+  auto factions =
+      factions_of(columns_of(evidence, options.ranks), [](const Column& one, const Column& other) {
+        return one.ending == other.ending && one.calls == other.calls;
+      });
+  if (factions.empty()) return "none of those ranks left a tape\n";
+  Ranks hidden;
+  while (!options.shows_all && options.ranks.empty() && factions.size() > kColumnsMax) {
+    hidden.insert(hidden.end(), factions.back().ranks.begin(), factions.back().ranks.end());
+    factions.pop_back();
+  }
+
+  std::vector<std::vector<std::string>> rows{{"", "#"}};
+  std::size_t length = 0;
+  for (const auto& faction : factions) {
+    rows.front().push_back(name_ranks(faction.ranks));
+    length = std::max(length, faction.first().calls.size());
+  }
+  const auto cells_at = [&](std::size_t row) {
+    std::vector<std::string> cells;
+    for (const auto& faction : factions) {
+      const Column& column = faction.first();
+      if (row < column.calls.size()) {
+        cells.push_back(column.calls[row]);
+      } else {
+        cells.push_back(row == column.calls.size() ? column.ending : "");
+      }
+    }
+    return cells;
+  };
+  const auto differs = [&](std::size_t row) {
+    const std::vector<std::string> cells = cells_at(row);
+    return std::adjacent_find(cells.begin(), cells.end(), std::not_equal_to()) != cells.end();
+  };
+  std::size_t first_difference = 0;
+  while (first_difference < length && !differs(first_difference)) ++first_difference;
+
+  std::size_t hidden_rows = 0;
+  for (std::size_t row = 0; row <= length; ++row) {
+    const auto is_near = [&](std::size_t mark) {
+      return row + kContextRows >= mark && row <= mark + kContextRows;
+    };
+    if (options.shows_all || is_near(0) || is_near(first_difference) || is_near(length)) {
+      std::vector<std::string>& cells = rows.emplace_back(cells_at(row));
+      cells.insert(cells.begin(),
+                   {differs(row) ? "!" : "", row < length ? std::to_string(row + 1) : ""});
+    } else {
+      if (rows.back()[1] != "...") rows.push_back({"", "..."});
+      ++hidden_rows;
+    }
+  }
+  std::string text = render_table(rows, "");
+  if (hidden_rows > 0)
+    text += fmt::format("{} not shown; --all shows them\n", count_of(hidden_rows, "row"));
+  if (!hidden.empty()) {
+    text += fmt::format("{} not shown; --ranks chooses\n", name_ranks(sorted(std::move(hidden))));
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string render_timeline(const Trace& trace, const TimelineOptions& options) {
+  const std::vector<Job> jobs = split_into_jobs(trace);
+  std::string text = jobs.empty() ? "the trace holds no calls\n" : "";
+  const CheckOptions defaults;
+  for (std::size_t index = 0; index < jobs.size(); ++index) {
+    if (jobs.size() > 1)
+      text += fmt::format("{}job {} of {}\n", index > 0 ? "\n" : "", index + 1, jobs.size());
+    text += render_job(Evidence(trace.catalog, jobs[index], defaults), options);
+  }
+  return text;
+}
+
+}  // namespace ranktape

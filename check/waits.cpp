@@ -1,0 +1,170 @@
+#include "check/waits.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "check/sites.hpp"
+#include "check/words.hpp"
+
+namespace ranktape {
+namespace {
+
+// A rank that never joined a communicator is known only through what the communicator is for.
+std::int32_t guess_rank(const Evidence& evidence, const Meeting& meeting, const CallView& waiter,
+                        const Party& party) {
+  if (party.rank == kNoPeer) return -1;
+  if (meeting.kind == MeetingKind::message) return waiter.global_peer;
+  if (waiter.group != nullptr && waiter.group->members.size() == meeting.parties.size()) {
+    return waiter.group->global_rank(party.rank);
+  }
+  if (is_point_to_point(waiter.signature.function)) return waiter.global_peer;  // P5
+  const bool is_whole_job = std::ssize(meeting.parties) == evidence.job.world_size;
+  return is_whole_job && waiter.group == nullptr ? party.rank : -1;
+}
+
+Wait::Missing missing_rank(const Evidence& evidence, std::int32_t rank) {
+  const History* history = evidence.history_of(rank);
+  return {rank, history, history != nullptr && evidence.machine.is_blocked(history->id)};
+}
+
+Wait from_absence(const Evidence& evidence, const Absence& absence) {
+  const Meeting& meeting = absence.meeting;
+  Wait wait{.place = evidence.place_of(meeting)};
+  for (const Party& party : meeting.parties) {
+    if (party.call) wait.waiters.push_back(evidence.view(party.call));
+  }
+  wait.is_message = is_point_to_point(wait.waiters.front().signature.function);
+  std::set<std::int32_t> free_ranks;
+  for (const Party& party : absence.free_parties) free_ranks.insert(party.rank);
+  for (const Party& party : meeting.parties) {
+    if (party.call) continue;
+    wait.missing.push_back(
+        party.process == kNoProcess
+            ? missing_rank(evidence, guess_rank(evidence, meeting, wait.waiters.front(), party))
+            : Wait::Missing{evidence.rank_of(party), &evidence.histories[party.process],
+                            !free_ranks.contains(party.rank)});
+  }
+  return wait;
+}
+
+// The last thing that the process set out to do, if it is a join or an operation and never got as
+// far as the library. It is then waiting in the store, which no tape shows.
+std::optional<CallView> last_unfinished(const Evidence& evidence, const History& history) {
+  const bool has_timed_out =
+      history.exception && history.at(*history.exception).as<Exception>()->is_communication;
+  if (!has_timed_out && (history.exception || history.exit_status)) return std::nullopt;
+  for (EventIndex index = history.exception.value_or(history.size()); index-- > 0;) {
+    const Event& event = history.at(index);
+    if (event.as<GroupJoin>() != nullptr) {
+      return has_timed_out ? std::optional(evidence.bare_view({history.id, index})) : std::nullopt;
+    }
+    if (event.as<SpanBegin>() != nullptr) {
+      const Span& span = *history.span_around(index);
+      return !span.end || span.raised ? std::optional(evidence.view(history, span)) : std::nullopt;
+    }
+    if (event.as<Call>() || event.as<CommCreate>() || event.as<CommSplit>() ||
+        event.as<ModelInput>())
+      break;
+  }
+  return std::nullopt;
+}
+
+void add_store_waits(const Evidence& evidence, std::vector<Wait>& waits) {
+  std::map<const Group*, std::vector<CallView>> stuck;
+  for (const History& history : evidence.histories) {
+    const std::optional<CallView> call = last_unfinished(evidence, history);
+    if (call && call->group != nullptr && !is_point_to_point(call->signature.function)) {
+      stuck[call->group].push_back(*call);
+    }
+  }
+  for (const Group& group : evidence.groups.all()) {
+    const auto found = stuck.find(&group);
+    if (found == stuck.end()) continue;
+    Wait wait{.waiters = found->second, .place = group.label()};
+    const Ranks waiting = ranks_of(wait.waiters);
+    const bool is_joining = wait.waiters.front().operation == nullptr;
+    for (std::size_t place = 0; place < group.members.size(); ++place) {
+      const Group::Member& member = group.members[place];
+      const std::int32_t rank = group.definition->members[place];
+      const bool has_come =
+          member.history != nullptr && (is_joining || !member.collectives.empty());
+      if (!has_come && !std::binary_search(waiting.begin(), waiting.end(), rank)) {
+        wait.missing.push_back(missing_rank(evidence, rank));
+      }
+    }
+    // The rank that makes the communicator's id does reach NCCL, and is waiting there for these.
+    std::erase_if(waits, [&](const Wait& other) {
+      if (other.waiters.front().group != &group || other.is_message || wait.missing.empty())
+        return false;
+      wait.waiters.insert(wait.waiters.end(), other.waiters.begin(), other.waiters.end());
+      return true;
+    });
+    if (!wait.missing.empty()) waits.push_back(std::move(wait));
+  }
+}
+
+}  // namespace
+
+std::uint64_t Wait::since_us() const {
+  std::uint64_t since = ~std::uint64_t{0};
+  for (const CallView& call : waiters)
+    since = std::min(since, call.history->at(call.index).time_us);
+  return since;
+}
+
+std::optional<std::uint64_t> Wait::gave_up_us() const {
+  std::optional<std::uint64_t> first;
+  for (const CallView& call : waiters) {
+    const std::optional<std::uint64_t> own = call.history->gave_up_after(call.index);
+    if (own && (!first || *own < *first)) first = own;
+  }
+  return first;
+}
+
+bool Wait::lacks(const History& history) const {
+  return std::any_of(missing.begin(), missing.end(),
+                     [&](const Missing& each) { return each.history == &history; });
+}
+
+Ranks Wait::missing_ranks() const {
+  Ranks ranks;
+  for (const Missing& each : missing) {
+    if (each.rank >= 0) ranks.push_back(each.rank);
+  }
+  return sorted(std::move(ranks));
+}
+
+std::vector<Wait> collect_waits(const Evidence& evidence) {
+  std::vector<Wait> waits;
+  // One operation can be many messages, as a gather is. Its waiters belong together.
+  std::map<std::string, std::size_t> by_place;
+  for (const Absence& absence : evidence.standstill.absences) {
+    Wait wait = from_absence(evidence, absence);
+    const bool is_part = absence.meeting.kind == MeetingKind::message && !wait.is_message;
+    const std::size_t index =
+        is_part ? by_place.try_emplace(wait.place, waits.size()).first->second : waits.size();
+    if (index == waits.size()) {
+      waits.push_back(std::move(wait));
+    } else {
+      waits[index].waiters.push_back(wait.waiters.front());
+      waits[index].missing.push_back(wait.missing.front());
+    }
+  }
+  add_store_waits(evidence, waits);
+  return waits;
+}
+
+void add_waiters(const Evidence& evidence, const Wait& wait, Candidate& candidate) {
+  for (const CallView& call : wait.waiters) {
+    add_site(candidate.finding, evidence, call, "waiting in " + describe(evidence.catalog, call),
+             false);
+  }
+  const Ranks ranks = ranks_of(wait.waiters);
+  candidate.finding.notes.push_back(fmt::format("{} {} left waiting in {}, on {}",
+                                                name_ranks(ranks), agree(ranks, "was", "were"),
+                                                wait.waiters.front().name, wait.place));
+}
+
+}  // namespace ranktape
