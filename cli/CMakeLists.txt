@@ -1,0 +1,8 @@
+add_executable(ranktape check.cpp command.cpp main.cpp record.cpp replay.cpp show.cpp)
+ranktape_expose_folder(ranktape PRIVATE)
+target_link_libraries(ranktape PRIVATE launch replay CLI11::CLI11)
+# Optimising the option parser takes most of the build, and gains nothing.
+target_compile_options(ranktape PRIVATE -O0)
+set_target_properties(ranktape PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+add_dependencies(ranktape ranktape_record ranktape_virtual)
+install(TARGETS ranktape RUNTIME DESTINATION bin)

@@ -1,0 +1,5 @@
+ranktape_library(
+  launch
+  SOURCES follower.cpp job_environment.cpp launch.cpp process_tree.cpp scratch.cpp trace_folder.cpp
+  USES check coordinator)
+target_compile_definitions(launch PRIVATE RANKTAPE_PARTS_DIR="${RANKTAPE_PARTS_DIR}")

@@ -1,0 +1,33 @@
+#include "check/check.hpp"
+
+#include <CLI/CLI.hpp>
+#include <memory>
+
+#include "cli/command.hpp"
+#include "traces/reader.hpp"
+
+namespace ranktape::cli {
+
+Action add_check(CLI::App& command) {
+  struct Options {
+    std::vector<std::string> paths;
+    bool as_json = false;
+    bool is_strict = false;
+  };
+  const auto options = std::make_shared<Options>();
+  command.footer(
+      "Exits with 0 if clean, 1 on an error, 2 on bad input, 3 if inconclusive.\n\n"
+      "Example:\n  ranktape check trace --json");
+  command.add_option("PATH", options->paths, "A trace's folders or tapes")
+      ->type_name("")
+      ->required();
+  command.add_flag("--json", options->as_json, "Print the report as JSON");
+  command.add_flag("--strict", options->is_strict, "Also flag what NCCL merely does not promise");
+  return [options] {
+    const std::vector<std::filesystem::path> paths(options->paths.begin(), options->paths.end());
+    const CheckOptions rules = options->is_strict ? CheckOptions::strict() : CheckOptions{};
+    return print_report(check_trace(read_trace(paths), rules), paths, options->as_json);
+  };
+}
+
+}  // namespace ranktape::cli

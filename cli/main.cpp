@@ -1,0 +1,62 @@
+#include <CLI/CLI.hpp>
+#include <array>
+#include <iostream>
+#include <map>
+
+#include "check/words.hpp"
+#include "cli/command.hpp"
+
+namespace ranktape::cli {
+namespace {
+
+struct Command {
+  const char* name;
+  const char* summary;
+  Action (*add)(CLI::App&);
+};
+
+constexpr std::array kCommands{
+    Command{"record", "Run a job, record its calls and check them", add_record},
+    Command{"sim", "The same, on virtual GPUs", add_sim},
+    Command{"check", "Say where a trace's ranks first disagreed, and why", add_check},
+    Command{"show", "Print the ranks' calls side by side", add_show},
+    Command{"replay", "Run a trace again, on the simulated machine or on GPUs", add_replay},
+};
+
+int run(int count, char** arguments) {
+  CLI::App app("Records, checks and replays the collectives of multi-GPU jobs.", "ranktape");
+  app.set_version_flag("--version", "ranktape " RANKTAPE_VERSION);
+  app.require_subcommand(0, 1);
+  app.footer("Example:\n  ranktape sim --gpus 4 -- torchrun --nproc-per-node 4 train.py");
+  std::map<const CLI::App*, Action> actions;
+  for (const Command& command : kCommands) {
+    CLI::App* subcommand = app.add_subcommand(command.name, command.summary);
+    actions[subcommand] = command.add(*subcommand);
+  }
+  try {
+    app.parse(count, arguments);
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return app.exit(error);
+    const auto chosen = app.get_subcommands();
+    std::cerr << "ranktape: " << printable(error.what()) << "; see ranktape "
+              << (chosen.empty() ? "" : chosen.front()->get_name() + " ") << "--help\n";
+    return kBadUsage;
+  }
+  if (!app.get_subcommands().empty()) return actions.at(app.get_subcommands().front())();
+  std::cerr << app.help();
+  return kBadUsage;
+}
+
+}  // namespace
+}  // namespace ranktape::cli
+
+int main(int count, char** arguments) {
+  try {
+    const int status = ranktape::cli::run(count, arguments);
+    if (std::cout.flush()) return status;
+    std::cerr << "ranktape: cannot write to standard output\n";
+  } catch (const std::exception& error) {
+    std::cerr << "ranktape: " << ranktape::printable(error.what()) << "\n";
+  }
+  return ranktape::cli::kBadUsage;
+}

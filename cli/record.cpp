@@ -1,0 +1,61 @@
+// `record` and `sim`, which differ only in whose GPUs the job gets.
+#include <CLI/CLI.hpp>
+#include <memory>
+
+#include "cli/command.hpp"
+#include "cli/numbers.hpp"
+#include "runtime/launch/launch.hpp"
+
+namespace ranktape::cli {
+namespace {
+
+constexpr std::uint64_t kGpusMax = 64;
+
+Action add_launch(CLI::App& command, const std::shared_ptr<LaunchOptions>& options) {
+  command
+      .add_option("-o,--output", options->output,
+                  "The trace's folder [a new one in ./ranktape-traces]")
+      ->type_name("DIR");
+  CLI::Option* no_check = command.add_flag_callback(
+      "--no-check", [options] { options->checks = false; }, "Only record");
+  command
+      .add_option_function<double>(
+          "--hang-after", [options](double limit) { options->hang_after_seconds = limit; },
+          "Report a rank that keeps others waiting this long")
+      ->type_name("SECONDS")
+      ->check(seconds())
+      ->excludes(no_check);
+  command
+      .add_flag("--stop-on-error", options->stops_on_error,
+                "End the job once a fault is certain; sim always does")
+      ->excludes(no_check);
+  command.add_option("COMMAND", options->command, "The job, after --")->type_name("")->required();
+  command.positionals_at_end();
+  return [options] { return launch(*options); };
+}
+
+}  // namespace
+
+Action add_record(CLI::App& command) {
+  command.footer(
+      "Exits with the job's status, or 1 if --stop-on-error ended it.\n\n"
+      "Example:\n  ranktape record -o trace -- torchrun --nproc-per-node 8 train.py");
+  return add_launch(command, std::make_shared<LaunchOptions>());
+}
+
+Action add_sim(CLI::App& command) {
+  const auto options = std::make_shared<LaunchOptions>();
+  command.footer(
+      "Exits with 1 on a fault, else with a failed job's status, else 3 if inconclusive.\n\n"
+      "Example:\n  ranktape sim --gpus 4 -- torchrun --nproc-per-node 4 train.py");
+  command.add_option("--gpus", options->virtual_gpus, "How many virtual GPUs the job sees")
+      ->type_name("N")
+      ->required()
+      ->transform(whole_number(1, kGpusMax));
+  command.add_option("--seed", options->seed, "Decides what timing would decide on GPUs [0]")
+      ->type_name("S")
+      ->transform(whole_number());
+  return add_launch(command, options);
+}
+
+}  // namespace ranktape::cli

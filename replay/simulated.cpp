@@ -1,0 +1,85 @@
+#include "replay/simulated.hpp"
+
+#include <map>
+
+#include "sim/calls.hpp"
+#include "sim/random.hpp"
+#include "traces/hash.hpp"
+
+namespace ranktape {
+namespace {
+
+// A trace holds no tensor contents, so a buffer's value is a hash of where it came from. Two
+// schedules leave the same values exactly when every call read the same writes.
+class SeededRun : public Scheduler {
+ public:
+  explicit SeededRun(std::uint64_t seed) : random_(seed) {}
+
+  std::size_t pick(std::span<const Step> enabled) override { return random_.below(enabled.size()); }
+
+  void on_step(const Job& job, const Machine& machine, const Step& step) override {
+    const Worker& worker = job.workers[step.origin.process];
+    const Event& event = worker.tape->events[step.origin.event];
+    std::uint64_t value = 0;
+    if (const auto* copy = event.as<Copy>()) {
+      value = memory(step, copy->to_address) = read(step, copy->from_address, worker.rank);
+    } else if (const auto* call = event.as<Call>(); call && step.kind == StepKind::start) {
+      inputs_[step.origin] = read(step, call->send_address, worker.rank);
+    } else if (call != nullptr && step.kind == StepKind::complete) {
+      value = result_of(*call, machine, step);
+      if (call->signature.function != Function::send) memory(step, call->receive_address) = value;
+    }
+    digest_ = hash_of(digest_, worker.rank, step.kind, value);
+  }
+
+  std::uint64_t digest() const { return digest_; }
+
+ private:
+  std::uint64_t& memory(const Step& step, std::uint64_t address) {
+    return memory_[{step.origin.process, address}];
+  }
+
+  // Memory that no recorded call wrote holds something of that rank's own.
+  std::uint64_t read(const Step& step, std::uint64_t address, std::int32_t rank) const {
+    const auto found = memory_.find({step.origin.process, address});
+    return found == memory_.end() ? hash_of(rank) : found->second;
+  }
+
+  std::uint64_t result_of(const Call& call, const Machine& machine, const Step& step) {
+    const Signature& signature = call.signature;
+    std::uint64_t value =
+        hash_of(signature.function, signature.type, signature.reduction, signature.count);
+    const std::vector<Origin> partners = machine.partners(step);
+    const Placement placement =
+        machine.placement(step.origin.process, call.comm).value_or(Placement{});
+    const Suppliers suppliers = suppliers_of(signature, placement.rank);
+    if (signature.function == Function::recv) return hash_mix(value, inputs_[partners.front()]);
+    if (suppliers == Suppliers::root) return hash_mix(value, inputs_[partners[signature.peer]]);
+    if (suppliers == Suppliers::all) {
+      for (const Origin partner : partners) value = hash_mix(value, inputs_[partner]);
+    }
+    return value;
+  }
+
+  Random random_;
+  std::uint64_t digest_ = 0;
+  std::map<std::pair<ProcessId, std::uint64_t>, std::uint64_t> memory_;
+  std::map<Origin, std::uint64_t> inputs_;
+};
+
+}  // namespace
+
+Report replay_on_machine(const Trace& trace, const Schedule& first, std::uint64_t count) {
+  Report report;
+  Report::Replay replay{"sim"};
+  while (replay.schedules < count && report.verdict != Verdict::faulty) {
+    const Schedule schedule{first.seed + replay.schedules++, first.rules};
+    SeededRun run(schedule.seed);
+    report = check_trace(trace, {.schedule = schedule, .scheduler = &run});
+    replay.digest = hash_mix(replay.digest, run.digest());
+  }
+  report.replay = std::move(replay);
+  return report;
+}
+
+}  // namespace ranktape

@@ -1,0 +1,23 @@
+// The environment that loads ranktape into every process of a job.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace ranktape {
+
+struct JobSettings {
+  std::filesystem::path scratch;
+  std::filesystem::path trace;  // empty: do not record
+  std::uint64_t launcher = 0;
+  std::uint32_t gpus = 0;  // 0: the machine's own
+  std::uint64_t seed = 0;
+  std::filesystem::path coordinator;
+};
+
+// This process's environment with the additions, as NAME=VALUE. Throws if a part is not installed.
+std::vector<std::string> job_environment(const JobSettings& settings);
+
+}  // namespace ranktape

@@ -1,0 +1,230 @@
+#include "runtime/launch/launch.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <iostream>
+#include <system_error>
+
+#include "check/check.hpp"
+#include "check/render.hpp"
+#include "check/words.hpp"
+#include "runtime/launch/follower.hpp"
+#include "runtime/launch/job_environment.hpp"
+#include "runtime/launch/process_tree.hpp"
+#include "runtime/launch/scratch.hpp"
+#include "runtime/launch/trace_folder.hpp"
+#include "runtime/virtual/coordinator.hpp"
+#include "traces/reader.hpp"
+
+namespace ranktape {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr auto kTick = 50ms;
+constexpr auto kHelperGrace = 2s;      // for what a job leaves behind, and for virtual ranks
+constexpr auto kTrainingGrace = 10s;   // for real ranks, between SIGTERM and SIGKILL
+constexpr auto kStandstillGrace = 8s;  // for the tapes to explain why virtual GPUs stand still
+constexpr int kSignalBase = 128;       // as in a shell
+
+void say(std::string_view text) { std::cerr << "ranktape: " + printable(text) + "\n"; }
+
+class Launch {
+ public:
+  explicit Launch(const LaunchOptions& options) : options_(options) {}
+
+  int run() {
+    open_trace();
+    const fs::path socket = scratch_.path() / "coordinator";
+    if (is_virtual()) coordinator_.emplace(socket, options_.seed);
+    const std::vector<std::string> environment = job_environment(
+        {scratch_.path(), trace_ ? fs::absolute(trace_->spool()) : fs::path(),
+         trace_ ? trace_->launcher_id() : 0, options_.virtual_gpus, options_.seed, socket});
+    try {
+      job_.emplace(options_.command, environment);
+    } catch (const std::system_error& error) {
+      if (trace_) trace_->discard();
+      say(error.what());
+      return error.code() == std::errc::no_such_file_or_directory ? 127 : 126;
+    }
+    supervise();
+    return conclude();
+  }
+
+ private:
+  bool is_virtual() const { return options_.virtual_gpus > 0; }
+
+  void open_trace() {
+    Process launcher = describe_this_process();
+    launcher.role = Role::launcher;
+    launcher.virtual_gpus = options_.virtual_gpus;
+    launcher.seed = options_.seed;
+    try {
+      const fs::path folder = prepare_trace_folder(options_.output);
+      fs::path spool = folder;
+      if (is_on_network(folder)) fs::create_directory(spool = scratch_.path() / "tapes");
+      trace_.emplace(folder, spool, launcher);
+    } catch (const std::system_error& error) {
+      if (is_virtual()) throw;
+      say(fmt::format("the job runs without being recorded: {}", error.what()));
+      return;
+    }
+    if (options_.checks) follower_.emplace(trace_->path(), options_.hang_after_seconds);
+  }
+
+  void supervise() {
+    Pace watching(kTick / 2);
+    Pace sealing(500ms);
+    while (!job_->poll() && !has_stopped_job_) {
+      if (const auto signal = signals_.next(kTick)) take_signal(*signal);
+      if (trace_) {
+        watching.run_if_due([&] { trace_->watch_writers(); });
+        sealing.run_if_due([&] { trace_->seal(); });
+      }
+      if (!interrupted_at_) {
+        look_for_faults();
+      } else if (is_virtual() && Clock::now() - *interrupted_at_ > kHelperGrace) {
+        end_job();  // a rank that waits for a virtual GPU does not see Ctrl-C
+      }
+    }
+    // The terminal's signal may have ended the job before we read our own copy of it.
+    if (const auto signal = signals_.next(0ms)) take_signal(*signal);
+    if (is_virtual() || interrupted_at_) end_job();
+  }
+
+  void take_signal(SignalQueue::Signal signal) {
+    if (!signal.is_from_terminal) job_->signal_command(signal.number);
+    if (signal.number == SIGUSR1 || signal.number == SIGUSR2) return;  // these are the job's affair
+    if (!interrupted_at_) {
+      interrupted_at_ = Clock::now();
+      interrupting_signal_ = signal.number;
+      note(JobStop{StopReason::interrupted, signal_name(signal.number)});
+      if (!is_virtual() && signal.number == SIGINT && !job_->poll()) {
+        say("waiting for the job to end; press Ctrl-C again to kill it");
+      }
+    } else if (signal.number == SIGINT) {
+      end_job();
+    }
+  }
+
+  void look_for_faults() {
+    const CoordinatorStatus status = coordinator_ ? coordinator_->status() : CoordinatorStatus{};
+    if (!status.is_faulty && !status.simulator_limit) {
+      standing_since_.reset();
+    } else if (!standing_since_) {
+      standing_since_ = Clock::now();
+      if (follower_) follower_->hurry();
+    }
+
+    if (const auto report = follower_ ? follower_->poll() : std::nullopt) {
+      const bool is_hang = report->findings.front().code == "rank-stalled";
+      if (is_virtual() || options_.stops_on_error) {
+        stop(is_hang ? StopReason::hang : StopReason::fault, "");
+      } else {
+        say("the job is still running, but it has a fault:");
+        print(*report);
+        follower_.reset();
+      }
+    } else if (standing_since_) {
+      const auto standing = Clock::now() - *standing_since_;
+      if (status.is_faulty && standing > (follower_ ? kStandstillGrace : kHelperGrace)) {
+        stop(StopReason::fault, "");
+      } else if (!status.is_faulty && standing > kHelperGrace) {
+        stop(StopReason::simulator_limit, status.simulator_limit.value_or(""));
+      }
+    }
+  }
+
+  void stop(StopReason reason, std::string detail) {
+    stop_reason_ = reason;
+    note(JobStop{reason, std::move(detail)});
+    if (is_virtual()) {
+      end_job();
+    } else {
+      job_->end_all(std::nullopt, kTrainingGrace);
+      has_stopped_job_ = true;
+    }
+    say(reason == StopReason::simulator_limit ? "stopped the job, which cannot go on here"
+                                              : "stopped the job, which has a fault");
+  }
+
+  void end_job() {
+    if (trace_) trace_->watch_writers();
+    has_stopped_job_ |= !job_->poll();
+    job_->end_all(trace_ ? trace_->running_writers() : std::vector<pid_t>{}, kHelperGrace);
+  }
+
+  void note(EventBody event) {
+    if (trace_) trace_->note(std::move(event));
+  }
+
+  void print(const Report& report) const {
+    std::cerr << "\n" + render_text(report, {wants_colour(STDERR_FILENO),
+                                             shell_word(trace_->path().string())});
+  }
+
+  int conclude() {
+    const JobEnd end = job_->poll().value_or(JobEnd{.signal = SIGKILL});
+    int job_status = end.signal != 0 ? kSignalBase + end.signal : end.status;
+    if (has_stopped_job_) job_status = stop_reason_ ? 0 : kSignalBase + interrupting_signal_;
+    if (!trace_) return job_status;
+
+    trace_->watch_writers();
+    note(end);
+    if (!trace_->close()) {
+      scratch_.keep();
+      say("some tapes could not be copied, and remain in " + trace_->spool().string());
+    }
+    const std::optional<Verdict> verdict = options_.checks ? check() : std::nullopt;
+    std::cerr << "trace:    " + printable(trace_->path().string()) + "\n";
+    if (coordinator_) {
+      const CoordinatorStatus status = coordinator_->status();
+      std::cerr << fmt::format("digest:   {:016x} (seed {}{})\n", status.digest, options_.seed,
+                               status.wall_time_decided ? "; wall time decided a poll" : "");
+    }
+
+    const bool stopped_for_fault = stop_reason_ && stop_reason_ != StopReason::simulator_limit;
+    if (!is_virtual()) return stopped_for_fault ? exit_status_of(Verdict::faulty) : job_status;
+    if (verdict == Verdict::faulty || (stopped_for_fault && !verdict)) {
+      return exit_status_of(Verdict::faulty);
+    }
+    if (job_status != 0) return job_status;
+    const bool is_clean = !stop_reason_ && (verdict == Verdict::clean || !options_.checks);
+    return exit_status_of(is_clean ? Verdict::clean : Verdict::inconclusive);
+  }
+
+  std::optional<Verdict> check() const {
+    try {
+      const Report report = check_trace(read_trace({trace_->path()}));
+      print(report);
+      return report.verdict;
+    } catch (const std::exception& error) {
+      say(fmt::format("cannot check the trace: {}", error.what()));
+      return std::nullopt;
+    }
+  }
+
+  const LaunchOptions& options_;
+  SignalQueue signals_;
+  Scratch scratch_;
+  std::optional<TraceFolder> trace_;
+  std::optional<Follower> follower_;
+  std::optional<Coordinator> coordinator_;
+  std::optional<ProcessTree> job_;
+
+  std::optional<Clock::time_point> interrupted_at_;
+  int interrupting_signal_ = 0;
+  std::optional<Clock::time_point> standing_since_;
+  std::optional<StopReason> stop_reason_;
+  bool has_stopped_job_ = false;
+};
+
+}  // namespace
+
+int launch(const LaunchOptions& options) { return Launch(options).run(); }
+
+}  // namespace ranktape

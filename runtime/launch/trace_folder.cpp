@@ -1,0 +1,188 @@
+#include "runtime/launch/trace_folder.hpp"
+
+#include <fmt/chrono.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <ctime>
+#include <iostream>
+
+#include "check/words.hpp"
+#include "runtime/launch/process_tree.hpp"
+#include "traces/reader.hpp"
+#include "traces/segment_file.hpp"
+
+namespace ranktape {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kDefaultParent = "ranktape-traces";
+
+// False if it was there already.
+bool make_private_folder(fs::path folder) {
+  if (!folder.has_filename()) folder = folder.parent_path();
+  std::error_code error;
+  if (folder.has_parent_path()) fs::create_directories(folder.parent_path(), error);
+  if (mkdir(folder.c_str(), 0700) == 0) return true;
+  const int cause = errno == EEXIST ? ENOTDIR : errno;
+  if (fs::is_directory(folder, error)) return false;
+  throw std::system_error(cause, std::generic_category(), "cannot make " + folder.string());
+}
+
+// The launchers of one job share a folder, so a launcher's tape alone is no sign of an earlier run.
+bool holds_earlier_run(const fs::path& folder) {
+  const std::string host = describe_this_process().host;
+  bool has_launcher = false;
+  bool has_tape = false;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.path().extension() != segment::kExtension) continue;
+    has_tape = true;
+    if (!entry.path().filename().string().starts_with("launcher-")) continue;
+    has_launcher = true;
+    const Trace trace = read_trace({entry.path()});
+    const Tape& tape = trace.tapes.front();
+    if (std::any_of(tape.events.begin(), tape.events.end(),
+                    [](const Event& event) { return event.as<JobEnd>() != nullptr; }) ||
+        (tape.process.host == host && !is_running(static_cast<pid_t>(tape.process.pid)))) {
+      return true;
+    }
+  }
+  return has_tape && !has_launcher;
+}
+
+}  // namespace
+
+fs::path prepare_trace_folder(const fs::path& requested) {
+  fs::path folder = requested;
+  const char* slurm_job = std::getenv("SLURM_JOB_ID");
+  const char* slurm_step = std::getenv("SLURM_STEP_ID");
+  const char* slurm_tasks = std::getenv("SLURM_STEP_NUM_TASKS");
+  if (folder.empty() && slurm_job && slurm_step && slurm_tasks && std::string(slurm_tasks) != "1") {
+    const char* restart = std::getenv("SLURM_RESTART_COUNT");
+    folder = fs::path(kDefaultParent) /
+             fmt::format("slurm-{}.{}-{}", slurm_job, slurm_step, restart ? restart : "0");
+  }
+  if (!folder.empty()) {
+    if (!make_private_folder(folder) && holds_earlier_run(folder)) {
+      throw InputError(folder.string() + " holds an earlier run's trace; choose another with -o");
+    }
+    return folder;
+  }
+  const std::string stamp = fmt::format("{:%Y%m%d-%H%M%S}", fmt::localtime(std::time(nullptr)));
+  for (int count = 1;; ++count) {
+    folder = fs::path(kDefaultParent) / (count == 1 ? stamp : fmt::format("{}-{}", stamp, count));
+    if (make_private_folder(folder)) return folder;
+  }
+}
+
+TraceFolder::TraceFolder(fs::path folder, fs::path spool, const Process& launcher)
+    : folder_(std::move(folder)),
+      spool_(std::move(spool)),
+      host_(launcher.host),
+      tape_(std::make_unique<TapeWriter>(spool_, launcher, catalog_)),
+      id_(tape_->id()) {
+  writers_[id_].pid = static_cast<pid_t>(launcher.pid);
+}
+
+std::vector<pid_t> TraceFolder::running_writers() const {
+  std::vector<pid_t> pids;
+  for (const auto& [id, writer] : writers_) {
+    if (id != id_ && !writer.is_gone) pids.push_back(writer.pid);
+  }
+  return pids;
+}
+
+void TraceFolder::note(EventBody event) {
+  try {
+    if (tape_) tape_->append({0, now_us(), std::move(event)});
+  } catch (const std::exception& error) {
+    complain(error);
+  }
+}
+
+void TraceFolder::watch_writers() {
+  find_segments();
+  for (auto& [id, writer] : writers_) {
+    if (writer.is_gone || is_running(writer.pid)) continue;
+    writer.is_gone = true;
+    note(ProcessGone{id});
+  }
+}
+
+void TraceFolder::seal() {
+  find_segments();
+  const bool is_spooled = spool_ != folder_;
+  for (auto& [id, writer] : writers_) {
+    for (auto at = writer.unsealed.begin(); at != writer.unsealed.end();) {
+      const fs::path& file = at->second;
+      const fs::path copy = folder_ / file.filename();
+      const bool is_finished = writer.is_gone || std::next(at) != writer.unsealed.end();
+      try {
+        // A sealed copy of an open segment is a snapshot of it, written in one piece.
+        if ((is_finished || is_spooled) && !seal_segment(file, copy) && is_finished && is_spooled) {
+          fs::copy_file(file, copy, fs::copy_options::overwrite_existing);
+        }
+        if (is_finished && is_spooled) fs::remove(file);
+        at = is_finished ? writer.unsealed.erase(at) : std::next(at);
+      } catch (const std::exception& error) {
+        complain(error);
+        ++at;
+      }
+    }
+  }
+}
+
+bool TraceFolder::close() {
+  watch_writers();
+  tape_.reset();
+  writers_[id_].is_gone = true;
+  seal();
+  std::error_code error;
+  return spool_ == folder_ || fs::is_empty(spool_, error);
+}
+
+void TraceFolder::discard() {
+  find_segments();
+  tape_.reset();
+  std::error_code ignored;
+  for (const auto& [number, file] : writers_[id_].unsealed) fs::remove(file, ignored);
+  fs::remove(folder_, ignored);  // if that leaves it empty
+}
+
+void TraceFolder::find_segments() {
+  std::vector<fs::path> fresh;
+  std::error_code error;
+  for (fs::directory_iterator at(spool_, error), end; !error && at != end; at.increment(error)) {
+    if (at->path().extension() == segment::kExtension && seen_.insert(at->path()).second) {
+      fresh.push_back(at->path());
+    }
+  }
+  for (const fs::path& file : fresh) {
+    try {
+      adopt(file);
+    } catch (const InputError&) {
+      continue;  // not ours to seal; checking the trace will say what is wrong with it
+    }
+  }
+}
+
+void TraceFolder::adopt(const fs::path& file) {
+  const auto header = read_segment_header(file);
+  if (!header || header->form != segment::Form::open) return;
+  if (!writers_.contains(header->tape)) {
+    const Process process = read_trace({file}).tapes.front().process;
+    if (process.launcher != id_ || process.host != host_) return;
+    writers_[header->tape].pid = static_cast<pid_t>(process.pid);
+  }
+  writers_[header->tape].unsealed[header->number] = file;
+}
+
+void TraceFolder::complain(const std::exception& error) {
+  if (std::exchange(has_complained_, true)) return;
+  std::cerr << "ranktape: the trace may be incomplete: " << printable(error.what()) << "\n";
+}
+
+}  // namespace ranktape
