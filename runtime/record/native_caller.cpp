@@ -41,6 +41,19 @@ std::string absolute(const char* path) {
   return resolved ? resolved.get() : path;
 }
 
+// libbacktrace leaves a path such as "src/main.cpp" relative to the folder that the compiler ran
+// in, and does not name that folder. It is usually one above the module, or the current one.
+std::string find_source(const char* path, std::string_view module_path) {
+  if (*path == '/') return absolute(path);
+  for (auto end = module_path.rfind('/'); end != std::string_view::npos;
+       end = module_path.rfind('/')) {
+    module_path = module_path.substr(0, end);
+    const std::string candidate = std::string(module_path) + "/" + path;
+    if (access(candidate.c_str(), F_OK) == 0) return absolute(candidate.c_str());
+  }
+  return absolute(path);
+}
+
 std::string demangled(const char* symbol) {
   if (symbol == nullptr) return "";
   if (!std::string_view(symbol).starts_with("_Z")) return symbol;
@@ -138,7 +151,7 @@ Frame describe(const void* address) {
   backtrace_state* state = symboliser_for(*module, frame.file);
   const Location location = state != nullptr ? locate(state, address) : Location{};
   if (location.line > 0) {
-    frame.file = absolute(location.file.data());
+    frame.file = find_source(location.file.data(), frame.file);
     frame.line = static_cast<std::uint32_t>(location.line);
     frame.function = demangled(location.function);
     frame.is_user = !is_installed(frame.file);
