@@ -134,7 +134,7 @@ set_up() {
   if ! has_toolkit &&
     { [[ ! -x $venv/bin/python ]] || ! has_wheels "$venv/cuda13" "${cuda13_wheels[@]}"; }; then
     needs_cuda13=1
-    plan+=("  in .venv/cuda13, as there is no CUDA 13 toolkit (110 MB to download, 260 MB on disk):"
+    plan+=("  in .venv/cuda13, as there is no CUDA 13 toolkit (110 MB to download, 270 MB on disk):"
       "    ${cuda13_wheels[*]}")
   fi
   ((${#packages[@]} + ${#plan[@]} > 0)) || return 0
