@@ -327,17 +327,17 @@ std::int32_t Script::rank_at(std::size_t step) const {
 std::string Script::describe(std::size_t step) const {
   const Event& event = *steps[step];
   const CommId comm = comm_of(event);
+  const std::string name = fmt::format("the tape's communicator {}", comm);
   if (const auto* call = event.as<Call>()) {
     const auto ordinal = std::count_if(steps.begin(), steps.begin() + step + 1, [&](auto* each) {
       return is_one_of<Call>(*each) && comm_of(*each) == comm;
     });
-    return fmt::format("{}, its call {} on communicator {}", describe_call(call->signature),
-                       ordinal, comm);
+    return fmt::format("{}, its call {} on {}", describe_call(call->signature), ordinal, name);
   }
-  if (is_one_of<CommCreate>(event)) return fmt::format("the creation of communicator {}", comm);
-  if (is_one_of<CommSplit>(event)) return fmt::format("a split of communicator {}", comm);
-  if (is_one_of<CommShrink>(event)) return fmt::format("a shrink of communicator {}", comm);
-  if (is_one_of<CommEnd>(event)) return fmt::format("the end of communicator {}", comm);
+  if (is_one_of<CommCreate>(event)) return "the creation of " + name;
+  if (is_one_of<CommSplit>(event)) return "a split of " + name;
+  if (is_one_of<CommShrink>(event)) return "a shrink of " + name;
+  if (is_one_of<CommEnd>(event)) return "the end of " + name;
   if (is_one_of<GroupEnd>(event)) return "the end of a group";
   if (is_one_of<Synchronize, QueryDone, Copy>(event)) return "a wait for the GPU";
   return "a call on a stream or event";

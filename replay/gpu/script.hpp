@@ -30,7 +30,7 @@ struct Script {
   std::vector<std::size_t> unique_ids;  // those that this process makes for all
 
   std::int32_t rank_at(std::size_t step) const;
-  // "all_reduce of 4 float32 (sum), its call 3 on communicator 1"
+  // "all_reduce of 4 float32 (sum), its call 3 on the tape's communicator 1"
   std::string describe(std::size_t step) const;
 };
 
