@@ -45,7 +45,7 @@ def test_a_rank_says_who_it_is_before_it_waits(tapes):
         "CommCreate",
         "Return",
     ]
-    assert tape[0]["world_size"] == 2
+    assert (tape[0]["own_rank"], tape[0]["world_size"]) == (1, 2)
     assert [event["name"] for event in tape[1:3]] == ["python", "torch"]
     assert tape[3]["definition"] == {
         "name": "0",
@@ -62,7 +62,7 @@ def test_members_join_each_group_and_share_its_key(tapes):
         for join in of_kind(tape, "GroupJoin"):
             create, done = following(tape, join, 2)
             members = tuple(join["definition"]["members"])
-            assert rank in members
+            assert members[create["own_rank"]] == rank
             assert (create["backend"], create["size"], create["device"]) == (
                 "gloo",
                 len(members),
