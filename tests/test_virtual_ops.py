@@ -12,10 +12,9 @@ PROBES = re.findall(r"^def probe_(\w+)", PROGRAM.read_text(), re.MULTILINE)
 
 @pytest.fixture(scope="module")
 def failures(ranktape, job_python):
-    env = {"CUDA_VISIBLE_DEVICES": "2,0", "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
-    result = ranktape(
-        "sim", "--gpus", 3, "--no-check", "--", job_python, PROGRAM, env=env, expect=0
-    )
+    settings = ["CUDA_VISIBLE_DEVICES=2,0", "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"]
+    job = ["env", *settings, job_python, PROGRAM]
+    result = ranktape("sim", "--gpus", 3, "--no-check", "--", *job, expect=0)
     return json.loads(result.stdout)
 
 

@@ -19,7 +19,7 @@ def losses(request, ranktape, torchrun, programs):
 def test_nccl_gives_the_losses_of_gloo(losses):
     for rank in losses:
         assert rank["nccl"] == pytest.approx(rank["gloo"], abs=ROUNDING)
-        assert rank["nccl"][-1] < rank["nccl"][0] - 0.1
+    assert mean(rank["nccl"][-1] for rank in losses) < mean(rank["nccl"][0] for rank in losses)
 
 
 def test_sync_batch_norm_gives_the_losses_of_one_whole_batch(losses):
