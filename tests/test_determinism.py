@@ -11,7 +11,7 @@ import pytest
 def digest(ranktape):
     def run(gpus, *job, seed=0):
         result = ranktape("sim", "--gpus", gpus, "--seed", seed, "--", *job, expect=0)
-        return re.search(r"digest: ([0-9a-f]+)", result.stderr)[1]
+        return re.search(r"digest: +([0-9a-f]+)", result.stderr)[1]
 
     return run
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-NCCL = ["processes", "threads", "one_thread", "shared_gpu"]
+NCCL = ["processes", "threads", "one_thread"]
 STREAMS = ["default_streams", "deferred_copies", "host_function", "queries", "query_ahead", "fork"]
 
 
@@ -28,6 +28,10 @@ def test_refused_calls_leave_the_communicator_usable(sim):
     run = sim("virtual_nccl", "refusals", "--no-check", expect=0)
     assert passed(run) == ["refusals"]
     assert "ncclSignal: not supported" in run.stderr
+
+
+def test_ranks_may_share_a_gpu_when_nccl_is_told_so(sim):
+    assert passed(sim("virtual_nccl", "shared_gpu", "--no-check", expect=0)) == ["shared_gpu"]
 
 
 def test_abort_frees_a_waiting_thread(sim):

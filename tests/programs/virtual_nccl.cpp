@@ -254,8 +254,14 @@ void refusals() {
 void shared_gpu() {
   setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 1);
   std::array<ncclComm_t, 2> comms{};
-  const std::array same_gpu = {1, 1};
+  const std::array same_gpu = {0, 0};
   OK(ncclCommInitAll(comms.data(), 2, same_gpu.data()));
+  const std::array ranks = {Rank{0, 2, comms[0], new_stream()}, Rank{1, 2, comms[1], new_stream()}};
+  const std::array buffers = {Buffer({1}), Buffer({2})};
+  OK(ncclGroupStart());
+  for (const Rank& each : ranks) each.sum(buffers.at(each.rank));
+  OK(ncclGroupEnd());
+  for (const Rank& each : ranks) EXPECT(buffers.at(each.rank).read(each.stream) == Floats{3});
   unsetenv("NCCL_MULTI_RANK_GPU_ENABLE");
 }
 

@@ -86,7 +86,9 @@ inline void run_ranks(Hosts hosts, int size, const std::function<void(Rank&)>& b
       std::exit(0);
     }
   }
-  for (int status = 0; wait(&status) > 0;) EXPECT(status == 0);
+  int failed_ranks = 0;
+  for (int status = 0; wait(&status) > 0;) failed_ranks += status != 0 ? 1 : 0;
+  EXPECT(failed_ranks == 0);
 }
 
 using Scenarios = std::map<std::string, std::function<void()>>;
