@@ -114,7 +114,7 @@ INSTANTIATE_TEST_SUITE_P(
                     Sabotage{"M17_collectives",
                              [](Rules& rules) { rules.collective_connect_blocks = false; }},
                     Sabotage{"M18", [](Rules& rules) { rules.queue_depth = 0; }},
-                    Sabotage{"G10", [](Rules& rules) { rules.kernel_slots = 0; }},
+                    Sabotage{"G10", [](Rules& rules) { rules.kernel_slots = 1; }},
                     Sabotage{"G11", [](Rules& rules) { rules.implicit_launch_order = false; }},
                     Sabotage{"G12", [](Rules& rules) { rules.free_blocks = false; }}),
     [](const auto& sabotage) { return sabotage.param.name; });

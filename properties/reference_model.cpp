@@ -114,7 +114,10 @@ class Interpreter {
       const Rank& state = world_.ranks[rank];
       if (state.line < std::ssize(scenario_.programs[rank]) || !state.queue.empty()) return false;
     }
-    return all_completed({world_.issued.begin(), world_.issued.end()});
+    return std::all_of(world_.issued.begin(), world_.issued.end(), [&](Site call) {
+      return world_.completed.contains(call) &&
+             have_partners_in(world_.completed, call, pairing_.partner_ranks(call));
+    });
   }
 
   bool all_completed(const std::vector<Site>& calls) const {

@@ -70,7 +70,7 @@ struct Site {
 
 // How a run ends.
 struct Fate {
-  bool finishes = false;
+  bool finishes = false;     // everything has run, and no call is left without its partners
   std::set<Site> completed;  // calls, computations and copies
 
   auto operator<=>(const Fate&) const = default;
