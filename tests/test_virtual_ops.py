@@ -24,6 +24,31 @@ def test_probe(failures, probe):
         pytest.fail(failure, pytrace=False)
 
 
+def test_the_tape_shows_the_waits_that_a_gpu_has_and_no_others(
+    ranktape, job_python, programs, events
+):
+    expected = {
+        "x + x": [],
+        "x[x.long()]": [],
+        "x[x > 0]": ["Synchronize"],
+        "x.nonzero()": ["Synchronize"],
+        "torch.equal(x, x)": ["Synchronize"],
+        "x.cpu()": ["Copy", "Synchronize"],
+        "x.copy_(host)": ["Copy", "Synchronize"],
+        "x.copy_(host, non_blocking=True)": ["Copy"],
+        "x.to('cuda:1')": ["StreamWait", "Copy", "StreamWait"],
+    }
+    job = [job_python, programs / "virtual_host_waits.py", *expected]
+    result = ranktape("sim", "--gpus", 2, "--no-check", "-o", "trace", "--", *job, expect=0)
+    stretches = [[]]
+    for event in events(result.folder / "trace"):
+        if event["event"] == "Synchronize" and event["target"] == "device":
+            stretches.append([])
+        elif event["event"] in ("Synchronize", "Copy", "StreamWait"):
+            stretches[-1].append(event["event"])
+    assert dict(zip(expected, stretches[1:-1], strict=True)) == expected
+
+
 def test_every_runtime_call_that_pytorch_imports_is_defined(run, job_python, build_dir):
     """One that is not would reach the real runtime, which blames the driver's version."""
 
