@@ -87,8 +87,9 @@ Outcome ProcessState::call(const Call& event) {
   Group& group = groups_[thread_];
   const Queued queued{origin_, member, event};
   if (communicator.size() == 1 && !is_point_to_point(event.signature.function)) {
-    std::vector<Ticket> host_waits;
-    launch({&queued, 1}, host_waits);  // M7: at once, even inside a group
+    Launches alone;
+    launch({&queued, 1}, alone);  // M7: at once, even inside a group
+    graph_.release(alone.kernels.front());
     return {};
   }
   group.calls.push_back(queued);
@@ -171,14 +172,21 @@ Outcome ProcessState::run_launches(std::vector<Queued>& calls) {
     return std::tie(one.member->communicator->key, one.member->comm) <
            std::tie(other.member->communicator->key, other.member->comm);
   });
-  std::vector<Ticket> host_waits;
+  Launches launches;
   for (auto begin = calls.begin(); begin != calls.end();) {
     const auto end = std::find_if(
         begin, calls.end(), [&](const Queued& queued) { return queued.member != begin->member; });
-    launch({begin, end}, host_waits);
+    launch({begin, end}, launches);
     begin = end;
   }
-  const Outcome outcome = wait_for(host_waits, Order::may_block);
+  // M17: NCCL connects for the whole group first, and launches afterwards.
+  for (const Ticket kernel : launches.kernels) {
+    for (const Ticket connected : launches.connections) {
+      graph_.depend(kernel, connected, Order::may_block);
+    }
+    graph_.release(kernel);
+  }
+  const Outcome outcome = wait_for(launches.host_waits, Order::may_block);
   if (outcome.wait) {
     for (const Queued& queued : calls) {
       std::vector<Ticket>& waits = queued.member->host_waits;
@@ -191,7 +199,7 @@ Outcome ProcessState::run_launches(std::vector<Queued>& calls) {
 }
 
 // G3: one communicator's calls make one kernel, within which they are not ordered.
-void ProcessState::launch(std::span<const Queued> calls, std::vector<Ticket>& host_waits) {
+void ProcessState::launch(std::span<const Queued> calls, Launches& made) {
   const Rules& rules = shared_.rules;
   const Queued& first = calls.front();
   Member& member = *first.member;
@@ -214,11 +222,14 @@ void ProcessState::launch(std::span<const Queued> calls, std::vector<Ticket>& ho
     std::deque<Ticket>& launches = member.launches;
     if (!launches.empty()) graph_.depend(begin, launches.back(), Order::edge);  // G9
     if (launches.size() >= std::max(rules.queue_depth, 1U)) {
-      if (rules.queue_depth > 0 && member.is_blocking)
-        host_waits.push_back(launches.front());  // M18
+      if (rules.queue_depth > 0) {  // M18
+        made.queue_room = graph_.join(origin_, made.queue_room, launches.front());
+        if (member.is_blocking) made.host_waits.push_back(launches.front());
+      }
       launches.pop_front();
     }
     launches.push_back(end);
+    graph_.depend(begin, made.queue_room, Order::may_block);
 
     Device& device = devices_[member.device];
     if (rules.implicit_launch_order) {  // G11
@@ -246,13 +257,14 @@ void ProcessState::launch(std::span<const Queued> calls, std::vector<Ticket>& ho
       }
     }
     const Ticket connected = shared_.meetings.attend(member, seat);
-    if (connected && member.is_blocking) host_waits.push_back(connected);  // M17, C1
+    if (connected) made.connections.push_back(connected);
+    if (connected && member.is_blocking) made.host_waits.push_back(connected);  // C1
     if (!is_alone) {
       graph_.release(seat.start);
       graph_.release(seat.complete);
     }
   }
-  graph_.release(begin);
+  made.kernels.push_back(begin);
   graph_.release(end);
 }
 

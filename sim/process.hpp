@@ -53,6 +53,14 @@ class ProcessState {
     std::vector<std::pair<Origin, EventBody>> creations;
   };
 
+  // What the launches of one group have in common.
+  struct Launches {
+    std::vector<Ticket> kernels;  // their beginnings, still held
+    std::vector<Ticket> connections;
+    Ticket queue_room;
+    std::vector<Ticket> host_waits;
+  };
+
   struct Device {
     Ticket last_launch;
     std::uint32_t pool = kNoIndex;
@@ -67,7 +75,7 @@ class ProcessState {
   Outcome flush(Group& group);
   Outcome run_creations(const Group& group);
   Outcome run_launches(std::vector<Queued>& calls);
-  void launch(std::span<const Queued> calls, std::vector<Ticket>& host_waits);
+  void launch(std::span<const Queued> calls, Launches& made);
   void run_on_host(Member& member, const Call& event);
   Ticket add_work(StreamId stream);
   Outcome wait_for(std::span<const Ticket> targets, Order order);
