@@ -82,7 +82,7 @@ class Machine {
 
   // Whether a call of this process's host is waiting for something unfinished.
   bool is_blocked(ProcessId process) const;
-  // Whether every submitted call and wait has finished.
+  // Whether every submitted call and wait has finished, and no call lacks its partners.
   bool is_idle() const;
   // Takes time in proportion to the unfinished work. It may be called at any moment.
   Standstill standstill() const;
