@@ -17,7 +17,6 @@
 #include <cstdlib>
 #include <functional>
 #include <new>
-#include <source_location>
 #include <string>
 #include <thread>
 #include <vector>
@@ -25,9 +24,9 @@
 namespace probe {
 
 // For a call that is not in question. Both libraries say 0 for success.
-inline void must(int result, std::source_location at = std::source_location::current()) {
+inline void must(int result, const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
   if (result == 0) return;
-  std::fprintf(stderr, "%s:%u: error %d\n", at.file_name(), at.line(), result);
+  std::fprintf(stderr, "%s:%d: error %d\n", file, line, result);
   std::_Exit(1);
 }
 
