@@ -20,7 +20,7 @@ struct Candidate {
 Candidate survey(const Tape& tape) {
   Candidate candidate{{&tape}};
   Worker& worker = candidate.worker;
-  std::map<std::int32_t, std::int32_t> sizes;  // of each device's largest communicator
+  std::map<std::int32_t, std::vector<const CommCreate*>> largest;  // communicator, by device
   bool has_model = false;
   worker.rank = std::max(tape.process.rank, 0);
   candidate.world_size = tape.process.world_size;
@@ -29,25 +29,28 @@ Candidate survey(const Tape& tape) {
       candidate.has_identity = true;
       worker.rank = identity->rank;
       candidate.world_size = identity->world_size;
-    } else if (const auto* made = event.as<CommCreate>();
-               made && made->size > sizes[made->device]) {
-      sizes[made->device] = made->size;
-      worker.ranks_by_device[made->device] = made->rank;
+    } else if (const auto* made = event.as<CommCreate>()) {
+      std::vector<const CommCreate*>& own = largest[made->device];
+      if (!own.empty() && made->size > own.front()->size) own.clear();
+      if (own.empty() || made->key == own.front()->key) own.push_back(made);
     }
     has_model |= event.as<ModelWrapped>() != nullptr;
     candidate.has_failed |= event.as<Exception>() != nullptr;
     candidate.takes_part |= event.as<Call>() != nullptr || event.as<Unmodelled>() != nullptr;
   }
-  candidate.takes_part |= candidate.has_identity || has_model || !sizes.empty();
+  candidate.takes_part |= candidate.has_identity || has_model || !largest.empty();
   candidate.has_failed |= !tape.loss.empty();
 
-  if (candidate.has_identity || has_model) worker.ranks_by_device.clear();
-  if (!worker.ranks_by_device.empty()) {
+  if (!candidate.has_identity && !has_model && !largest.empty()) {
     worker.rank = kWorldSizeMax;
     candidate.world_size = 0;
-    for (const auto& [device, rank] : worker.ranks_by_device) {
-      worker.rank = std::min(worker.rank, rank);
-      candidate.world_size = std::max(candidate.world_size, sizes[device]);
+    for (const auto& [device, handles] : largest) {
+      for (const CommCreate* made : handles) {
+        worker.ranks_by_device.emplace(device, made->rank);
+        worker.ranks_by_comm[made->comm] = made->rank;
+        worker.rank = std::min(worker.rank, made->rank);
+        candidate.world_size = std::max(candidate.world_size, made->size);
+      }
     }
   }
   worker.rank = std::clamp(worker.rank, 0, kWorldSizeMax - 1);
@@ -56,6 +59,11 @@ Candidate survey(const Tape& tape) {
 }
 
 }  // namespace
+
+std::int32_t Worker::rank_in(CommId comm, std::int32_t device) const {
+  const auto found = ranks_by_comm.find(comm);
+  return found == ranks_by_comm.end() ? rank_on(device) : found->second;
+}
 
 std::int32_t Worker::rank_on(std::int32_t device) const {
   const auto found = ranks_by_device.find(device);
@@ -66,7 +74,7 @@ std::vector<std::int32_t> Job::recorded_ranks() const {
   std::set<std::int32_t> ranks;
   for (const Worker& worker : workers) {
     ranks.insert(worker.rank);
-    for (const auto& [device, rank] : worker.ranks_by_device) ranks.insert(rank);
+    for (const auto& [comm, rank] : worker.ranks_by_comm) ranks.insert(rank);
   }
   return {ranks.begin(), ranks.end()};
 }

@@ -16,7 +16,11 @@ struct Worker {
   // For a program with no framework to ask: each device's rank in its largest communicator.
   std::map<std::int32_t, std::int32_t> ranks_by_device;
 
+  // The handles on those communicators. Several can share a device (O3).
+  std::map<CommId, std::int32_t> ranks_by_comm;
+
   std::int32_t rank_on(std::int32_t device) const;
+  std::int32_t rank_in(CommId comm, std::int32_t device) const;
 };
 
 struct Job {
