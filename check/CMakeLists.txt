@@ -5,3 +5,5 @@ ranktape_library(
           mismatch_report.cpp mismatches.cpp model_changes.cpp parting.cpp render_json.cpp
           render_text.cpp report.cpp setup.cpp sites.cpp timeline.cpp waits.cpp words.cpp
   USES sim traces fmt::fmt nlohmann_json::nlohmann_json)
+
+ranktape_test(check_test SOURCES calls_test.cpp models_test.cpp ranks_test.cpp USES check)

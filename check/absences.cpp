@@ -33,6 +33,9 @@ class AbsenceAnalysis {
         if (own == nullptr || own->is_message) own = &wait;
       }
     }
+    for (const Wait& wait : waits_) {
+      if (const auto time = hang_us(wait)) mark_hung(wait, *time);
+    }
   }
 
   void run() {
@@ -117,16 +120,12 @@ class AbsenceAnalysis {
              : "make every rank of the group take part in this call, or none; look for a "
                "branch on the rank, or a loop whose length differs"}};
     explain_parting_at(call, waiters, absent, finding);
-    // A receive that was posted in case, and never waited for, does no harm.
-    if (call.signature.function == Function::recv && call.history->exit_status == 0 &&
-        !wait.gave_up_us()) {
+    // A receive that was posted in case does no harm, as long as nobody waits for it.
+    const History& receiver = *call.history;
+    const bool is_harmless = receiver.is_over ? receiver.exit_status == 0 && !wait.gave_up_us()
+                                              : !evidence_.machine.is_blocked(receiver.id);
+    if (call.signature.function == Function::recv && is_harmless)
       finding.severity = Severity::warning;
-    }
-    // ... and that may yet turn out to be so.
-    if (call.signature.function == Function::recv && !call.history->is_over &&
-        !evidence_.machine.is_blocked(call.history->id)) {
-      finding.severity = Severity::warning;
-    }
     return finding.severity == Severity::error;
   }
 
@@ -146,7 +145,7 @@ class AbsenceAnalysis {
     }
   }
 
-  // How long the wait had lasted when it became a hang: a waiter timed out, or the user's limit
+  // When the wait became a hang: a waiter timed out, or the user's limit
   // passed. A rank that is merely slow never gets that far.
   std::optional<std::uint64_t> hang_us(const Wait& wait) const {
     const std::uint64_t since = wait.since_us();
@@ -156,6 +155,21 @@ class AbsenceAnalysis {
     const auto& limit = evidence_.options.hang_limit;
     if (limit && since + limit->patience_us <= limit->now_us) return limit->now_us;
     return std::nullopt;
+  }
+
+  // Whatever a hung wait's missing ranks are waiting for is part of that hang.
+  void mark_hung(const Wait& first, std::uint64_t time_us) {
+    for (std::vector<const Wait*> work{&first}; !work.empty();) {
+      const Wait* wait = work.back();
+      work.pop_back();
+      const auto [known, is_new] = hung_us_.try_emplace(wait, time_us);
+      if (!is_new && known->second <= time_us) continue;
+      known->second = time_us;
+      for (const Wait::Missing& missing : wait->missing) {
+        const auto own = own_waits_.find(missing.history);
+        if (own != own_waits_.end()) work.push_back(own->second);
+      }
+    }
   }
 
   bool is_stalled(const Wait::Missing& missing, std::uint64_t at_us, bool may_await_message) const {
@@ -172,13 +186,13 @@ class AbsenceAnalysis {
     Ranks stalled;
     for (const Wait& wait : waits_) {
       const History& waiter = *wait.waiters.front().history;
-      const std::optional<std::uint64_t> hung = hang_us(wait);
-      const std::uint64_t until = hung.value_or(waiter.stop_us);
+      const bool hung = hung_us_.contains(&wait);
+      const std::uint64_t until = hung ? hung_us_.at(&wait) : waiter.stop_us;
       if (until < wait.since_us() + (hung ? kSecondUs / 2 : kNoteworthyUs)) continue;
       for (const Wait::Missing& missing : wait.missing) {
         if (!is_stalled(missing, until, may_await_message)) continue;
         stalled.push_back(missing.rank);
-        is_hang |= hung.has_value();
+        is_hang |= hung;
         if (longest != nullptr && longest->since_us() <= wait.since_us()) continue;
         longest = &wait;
         until_us = until;
@@ -214,8 +228,8 @@ class AbsenceAnalysis {
 
   // Waits inside gloo's or PyTorch's C++ are on no tape, so the machine cannot close their cycles.
   void report_mutual_wait() {
-    const auto hung =
-        std::find_if(waits_.begin(), waits_.end(), [&](const Wait& wait) { return hang_us(wait); });
+    const auto hung = std::find_if(waits_.begin(), waits_.end(),
+                                   [&](const Wait& wait) { return hung_us_.contains(&wait); });
     if (hung == waits_.end() || !evidence_.standstill.deadlocks.empty()) return;
     std::vector<CycleStep> steps;
     std::map<const History*, std::size_t> visited;
@@ -240,6 +254,7 @@ class AbsenceAnalysis {
   const std::vector<Wait>& waits_;
   Diagnosis& diagnosis_;
   std::map<const History*, const Wait*> own_waits_;  // a collective, if the rank waits in any
+  std::map<const Wait*, std::uint64_t> hung_us_;
   std::set<const Wait*> reported_;
 };
 

@@ -38,8 +38,7 @@ Evidence::Evidence(const Catalog& shared, const Job& recorded, const CheckOption
   standstill = machine.standstill();
   for (const History& history : histories) {
     by_rank_.emplace(history.rank(), &history);
-    for (const auto& [device, rank] : history.worker->ranks_by_device)
-      by_rank_.emplace(rank, &history);
+    for (const auto& [comm, rank] : history.worker->ranks_by_comm) by_rank_.emplace(rank, &history);
   }
 }
 
@@ -51,7 +50,7 @@ const History* Evidence::history_of(std::int32_t rank) const {
 std::int32_t Evidence::rank_of(const Party& party) const {
   if (party.process == kNoProcess) return -1;
   const auto placement = machine.placement(party.process, party.comm);
-  return job.workers[party.process].rank_on(placement ? placement->device : -1);
+  return job.workers[party.process].rank_in(party.comm, placement ? placement->device : -1);
 }
 
 CallView Evidence::view(const History& history, const Span& span) const {
@@ -117,7 +116,7 @@ std::string Evidence::place_of(const Meeting& meeting) const {
   if (present == meeting.parties.end()) return "";
   const CallView call = view(present->call);
   if (call.group == nullptr) {
-    const std::string label = fmt::format(
+    std::string label = fmt::format(
         "communicator {} ({})", meeting.communicator,
         count_of(machine.placement(present->process, present->comm).value_or(Placement{}).size,
                  "rank"));

@@ -56,7 +56,8 @@ std::string render_json(const Report& report) {
   if (report.replay) {
     json["on"] = report.replay->back_end;
     json["schedules"] = report.replay->schedules;
-    json["digest"] = fmt::format("{:016x}", report.replay->digest);
+    const std::optional<std::uint64_t>& digest = report.replay->digest;
+    json["digest"] = digest ? Json(fmt::format("{:016x}", *digest)) : Json();
     json["replay_notes"] = report.replay->notes;
   }
   return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";

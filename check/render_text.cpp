@@ -178,10 +178,10 @@ class TextWriter {
     if (report.replay) {
       const Report::Replay& replay = *report.replay;
       const std::string where = replay.back_end == "gpu" ? "GPUs" : "virtual GPUs";
-      paragraph(
-          "replayed: ", kBold,
-          fmt::format("{} on {}, digest {:016x}", count_of(replay.schedules, "schedule"),
-                      replay.back_end == "sim" ? "the simulated machine" : where, replay.digest));
+      paragraph("replayed: ", kBold,
+                fmt::format("{} on {}{}", count_of(replay.schedules, "schedule"),
+                            replay.back_end == "sim" ? "the simulated machine" : where,
+                            replay.digest ? fmt::format(", digest {:016x}", *replay.digest) : ""));
       for (const std::string& note : replay.notes) paragraph("note:     ", kBold, note);
     }
     if (report.findings.empty() || style_.trace.empty()) return;
@@ -204,8 +204,7 @@ class TextWriter {
       const Finding& first = report.findings.front();
       std::vector<std::string> places;
       for (const Site& site : first.sites) {
-        const std::string place =
-            fmt::format("{}:{}", site.file.substr(site.file.rfind('/') + 1), site.line);
+        const std::string place = file_and_line(site.file, site.line);
         if (places.size() < 2 && std::count(places.begin(), places.end(), place) == 0) {
           places.push_back(place);
         }

@@ -70,7 +70,7 @@ struct Report {
   struct Replay {
     std::string back_end;  // "sim", "gpu" or "virtual-gpu"
     std::uint64_t schedules = 0;
-    std::uint64_t digest = 0;
+    std::optional<std::uint64_t> digest;  // none if a replay on GPUs did not finish
     std::vector<std::string> notes;
   };
   std::optional<Replay> replay;

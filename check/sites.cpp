@@ -107,8 +107,7 @@ std::uint64_t user_path(const Catalog& catalog, Ref<Stack> stack) {
 
 std::string short_location(const Catalog& catalog, Ref<Stack> stack) {
   const Frame& frame = user_frame(catalog, stack);
-  const std::string name = frame.file.substr(frame.file.rfind('/') + 1);
-  return frame.line == 0 ? name : fmt::format("{}:{}", name, frame.line);
+  return file_and_line(frame.file, frame.line);
 }
 
 void add_site(Finding& finding, const Evidence& evidence, const History& history, std::int32_t rank,

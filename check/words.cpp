@@ -129,6 +129,11 @@ std::string first_line(std::string_view text) {
   return std::string(text.substr(0, end)) + "...";
 }
 
+std::string file_and_line(const std::string& path, std::uint32_t line) {
+  const std::string name = path.substr(path.rfind('/') + 1);
+  return line == 0 ? name : fmt::format("{}:{}", name, line);
+}
+
 std::string shorten_path(const std::string& path, const std::string& directory) {
   const bool is_inside = !directory.empty() && path.starts_with(directory + "/");
   return is_inside ? path.substr(directory.size() + 1) : path;

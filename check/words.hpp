@@ -28,6 +28,8 @@ std::string describe(const Tensor& tensor);                        // "float32[4
 std::string signal_name(int signal);                               // "SIGKILL"
 std::string first_line(std::string_view text);                     // cut to a readable length
 
+// "train.py:61", without its folder, and without the line if that is 0.
+std::string file_and_line(const std::string& path, std::uint32_t line);
 // Relative to `directory` if it is inside it.
 std::string shorten_path(const std::string& path, const std::string& directory);
 

@@ -12,12 +12,13 @@ Report replay_trace_on_gpus(const Trace& trace, const GpuReplayOptions& options)
   if (jobs.empty()) throw GpuReplayUnavailable("the trace holds no NCCL call to replay");
 
   Report report = check_trace(trace);
-  Report::Replay replay{.schedules = 1};
+  Report::Replay replay{.schedules = 1, .digest = 0};
   for (const Job& job : jobs) {
     const GpuReplayResult result = replay_on_gpus(job, options);
     replay.back_end = result.is_virtual ? "virtual-gpu" : "gpu";
-    replay.digest = hash_mix(replay.digest, result.digest);
     const bool has_finished = result.ending == GpuReplayResult::Ending::finished;
+    if (!has_finished) replay.digest.reset();
+    if (replay.digest) replay.digest = hash_mix(*replay.digest, result.digest);
     const std::string outcome =
         has_finished
             ? fmt::format("{} reissued, and all finished", count_of(result.calls, "call"))

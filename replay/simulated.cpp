@@ -76,7 +76,7 @@ Report replay_on_machine(const Trace& trace, const Schedule& first, std::uint64_
     const Schedule schedule{first.seed + replay.schedules++, first.rules};
     SeededRun run(schedule.seed);
     report = check_trace(trace, {.schedule = schedule, .scheduler = &run});
-    replay.digest = hash_mix(replay.digest, run.digest());
+    replay.digest = hash_mix(replay.digest.value_or(0), run.digest());
   }
   report.replay = std::move(replay);
   return report;

@@ -179,7 +179,7 @@ class Launch {
       scratch_.keep();
       say("some tapes could not be copied, and remain in " + trace_->spool().string());
     }
-    const std::optional<Verdict> verdict = options_.checks ? check() : std::nullopt;
+    const Verdict verdict = options_.checks ? check() : Verdict::clean;
     std::cerr << "trace:    " + printable(trace_->path().string()) + "\n";
     if (coordinator_) {
       const CoordinatorStatus status = coordinator_->status();
@@ -189,22 +189,22 @@ class Launch {
 
     const bool stopped_for_fault = stop_reason_ && stop_reason_ != StopReason::simulator_limit;
     if (!is_virtual()) return stopped_for_fault ? exit_status_of(Verdict::faulty) : job_status;
-    if (verdict == Verdict::faulty || (stopped_for_fault && !verdict)) {
+    if (verdict == Verdict::faulty || (stopped_for_fault && !options_.checks)) {
       return exit_status_of(Verdict::faulty);
     }
     if (job_status != 0) return job_status;
-    const bool is_clean = !stop_reason_ && (verdict == Verdict::clean || !options_.checks);
+    const bool is_clean = !stop_reason_ && verdict == Verdict::clean;
     return exit_status_of(is_clean ? Verdict::clean : Verdict::inconclusive);
   }
 
-  std::optional<Verdict> check() const {
+  Verdict check() const {
     try {
       const Report report = check_trace(read_trace({trace_->path()}));
       print(report);
       return report.verdict;
     } catch (const std::exception& error) {
       say(fmt::format("cannot check the trace: {}", error.what()));
-      return std::nullopt;
+      return Verdict::inconclusive;
     }
   }
 
