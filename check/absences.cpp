@@ -64,6 +64,7 @@ class AbsenceAnalysis {
     Ranks failed;
     for (const Wait::Missing& missing : wait.missing) {
       if (!is_fully_recorded(missing) || !has_left(*missing.history)) continue;
+      if (missing.is_held && !evidence_.standstill.deadlocks.empty()) continue;
       // One that gave up waiting for a third rank is an echo of that.
       const auto own = own_waits_.find(missing.history);
       if (own != own_waits_.end() && own->second->gave_up_us() && missing.history->exit_status != 0)

@@ -182,6 +182,15 @@ TEST_P(Calls, GroupsOfOneNameNeedTheSameMembers) {
   expect_error(job.check(), "group-mismatch", {});
 }
 
+TEST(NcclCalls, M9_AGatherThatMeetsASendIsNotCalledADeadlock) {
+  TestJob job(2);
+  job.add(0, Call{1, 1, {Function::gather, DataType::float32, Reduction::unknown, 0, 0, 4}});
+  job.add(1, Call{1, 1, {Function::send, DataType::float32, Reduction::unknown, 0, 0, 4}});
+  for (const std::int32_t rank : job.all) job.add(rank, Synchronize{Target::stream, 1});
+  job.exit(job.all);
+  expect_no_finding(job.check(), Verdict::inconclusive);
+}
+
 TEST(NcclCalls, ARefusedCallTakesNoPlace) {
   TestJob job(2);
   job.add(0,

@@ -22,14 +22,27 @@ bool was_escaped(const Evidence& evidence, const Deadlock& deadlock) {
   return all_ended_well;
 }
 
-// M9: NCCL makes sends and receives of an all-to-all, so one rank's ncclAlltoAll can meet
-// another's own sends. The machine pairs collectives only with collectives.
-bool is_one_expanded_collective(const std::vector<CycleStep>& steps) {
-  return std::all_of(steps.begin(), steps.end(), [&](const CycleStep& step) {
-    const CallView& call = step.waiter;
-    return call.group != nullptr && call.signature.function == Function::all_to_all &&
-           step.place == steps.front().place;
-  });
+// M9: NCCL makes sends and receives of these, so one rank's ncclAlltoAll can meet another's own
+// sends. The machine pairs collectives only with collectives, and sees a cycle.
+bool may_be_one_exchange(const Evidence& evidence, const Deadlock& deadlock) {
+  const Link& first = deadlock.links.front();
+  bool has_collective = false;
+  bool has_message = false;
+  for (const Link& link : deadlock.links) {
+    const Function function = evidence.bare_view(link.waiter.call).signature.function;
+    const bool expands = function == Function::all_to_all || function == Function::gather ||
+                         function == Function::scatter;
+    const CallView call = evidence.view(link.waiter.call);
+    const bool is_other_operation =
+        call.operation != nullptr &&
+        call.signature.function != evidence.view(first.waiter.call).signature.function;
+    if (link.meeting.communicator != first.meeting.communicator || is_other_operation ||
+        !(expands || is_point_to_point(function))) {
+      return false;
+    }
+    (expands ? has_collective : has_message) = true;
+  }
+  return has_collective && has_message;
 }
 
 // The ranks that keep a majority waiting, if that is one-sided.
@@ -56,23 +69,23 @@ Ranks laggards_of(const Evidence& evidence, const Deadlock& deadlock) {
 
 void find_deadlocks(const Evidence& evidence, Diagnosis& diagnosis) {
   for (const Deadlock& deadlock : evidence.standstill.deadlocks) {
-    std::vector<CycleStep> steps;
-    for (const Link& link : deadlock.links) {
-      if (!link.waiter.call) break;
-      steps.push_back({evidence.view(link.waiter.call), evidence.place_of(link.meeting),
-                       evidence.rank_of(link.awaited)});
-    }
-    const bool is_escaped =
-        steps.size() == deadlock.links.size() && was_escaped(evidence, deadlock);
-    if (steps.empty() || steps.size() < deadlock.links.size() ||
-        is_one_expanded_collective(steps)) {
+    const bool is_between_calls =
+        !deadlock.links.empty() && std::all_of(deadlock.links.begin(), deadlock.links.end(),
+                                               [](const Link& link) { return link.waiter.call; });
+    if (!is_between_calls || may_be_one_exchange(evidence, deadlock)) {
       diagnosis.unknowns.emplace_back(
           "the ranks' calls pair up in a way that ranktape cannot follow");
       continue;
     }
+    std::vector<CycleStep> steps;
+    steps.reserve(deadlock.links.size());
+    for (const Link& link : deadlock.links) {
+      steps.push_back({evidence.view(link.waiter.call), evidence.place_of(link.meeting),
+                       evidence.rank_of(link.awaited)});
+    }
     Finding& finding = report_deadlock(evidence, std::move(steps), diagnosis);
     finding.culprits = laggards_of(evidence, deadlock);
-    if (is_escaped) finding.schedule = to_string(evidence.options.schedule);
+    if (was_escaped(evidence, deadlock)) finding.schedule = to_string(evidence.options.schedule);
     // Ranks on their way to these calls could still make a majority.
     finding.is_settled =
         std::all_of(deadlock.links.begin(), deadlock.links.end(),

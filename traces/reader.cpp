@@ -179,7 +179,13 @@ Trace read_trace(const std::vector<fs::path>& paths) {
   std::map<std::uint64_t, SegmentPaths> tapes;
   for (const fs::path& path : paths) find_segments(path, tapes, trace.unreadable);
 
-  for (const auto& [id, segments] : tapes) {
+  // While a job runs, a launcher that is read later could know of an end that a tape, read
+  // earlier, does not yet show. That would look like a kill.
+  std::vector<std::pair<std::uint64_t, SegmentPaths>> in_order(tapes.begin(), tapes.end());
+  std::stable_partition(in_order.begin(), in_order.end(), [](const auto& entry) {
+    return is_launcher_file(entry.second.begin()->second);
+  });
+  for (const auto& [id, segments] : in_order) {
     Tape tape{id};
     TapeDecoder decoder(tape, trace.catalog);
     try {

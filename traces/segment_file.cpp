@@ -107,6 +107,10 @@ std::optional<segment::Header> read_segment_header(const fs::path& path) {
   return parse_header(read_file(path, sizeof(segment::Header)), path);
 }
 
+bool is_launcher_file(const fs::path& path) {
+  return path.filename().string().starts_with("launcher-");
+}
+
 SegmentContents read_segment(const fs::path& path) {
   const std::string file = read_file(path, segment::kBytesMax);
   const auto header = parse_header(file, path);

@@ -13,6 +13,9 @@ namespace ranktape {
 // damaged, or if it is of a later format.
 std::optional<segment::Header> read_segment_header(const std::filesystem::path& path);
 
+// By its name alone, to spare reading the other tapes.
+bool is_launcher_file(const std::filesystem::path& path);
+
 struct SegmentContents {
   segment::Header header;
   std::string records;  // the good ones, each after its length

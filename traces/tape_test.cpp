@@ -197,8 +197,9 @@ TEST_F(Tapes, RecordsAndFieldsOfALaterReleaseAreSkipped) {
     MappedSegment segment(folder / "later.tape", {.tape = 1});
     using namespace std::string_literals;
     for (const std::string& record :
-         {"\x01"s, "\x0e\x05unknown definition"s, "\xc8\x01not an event"s, "\x70\x00\x00unknown event"s,
-          "\x30\x00\x00\x02\x04more"s, "\x30\x00\x00\x06"s, "\x32\x00\x00\x05"s}) {
+         {"\x01"s, "\x0e\x05unknown definition"s, "\xc8\x01not an event"s,
+          "\x70\x00\x00unknown event"s, "\x30\x00\x00\x02\x04more"s, "\x30\x00\x00\x06"s,
+          "\x32\x00\x00\x05"s}) {
       segment.append(record);
     }
     segment.publish();

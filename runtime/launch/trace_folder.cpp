@@ -40,7 +40,7 @@ bool holds_earlier_run(const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     if (entry.path().extension() != segment::kExtension) continue;
     has_tape = true;
-    if (!entry.path().filename().string().starts_with("launcher-")) continue;
+    if (!is_launcher_file(entry.path())) continue;
     has_launcher = true;
     const Trace trace = read_trace({entry.path()});
     const Tape& tape = trace.tapes.front();
