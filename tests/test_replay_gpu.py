@@ -30,8 +30,6 @@ def trace_of(ranktape, program):
 def replay_command(ranktape_path, trace_of):
     def command(job, *flags, gpus=None):
         sim = [ranktape_path, "sim", "--gpus", gpus or RANKS[job], "-o", "trace"]
-        if gpus == 1:  # the checker takes two ranks of one process on one GPU for one rank
-            sim.append("--no-check")
         return [*sim, "--", ranktape_path, "replay", trace_of(job), "--on", "gpu", "--json", *flags]
 
     return command

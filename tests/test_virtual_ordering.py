@@ -31,7 +31,7 @@ def test_refused_calls_leave_the_communicator_usable(sim):
 
 
 def test_ranks_may_share_a_gpu_when_nccl_is_told_so(sim):
-    assert passed(sim("virtual_nccl", "shared_gpu", "--no-check", expect=0)) == ["shared_gpu"]
+    assert passed(sim("virtual_nccl", "shared_gpu", expect=0)) == ["shared_gpu"]
 
 
 def test_abort_frees_a_waiting_thread(sim):

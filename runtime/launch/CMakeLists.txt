@@ -3,3 +3,5 @@ ranktape_library(
   SOURCES follower.cpp job_environment.cpp launch.cpp process_tree.cpp scratch.cpp trace_folder.cpp
   USES check coordinator)
 target_compile_definitions(launch PRIVATE RANKTAPE_PARTS_DIR="${RANKTAPE_PARTS_DIR}")
+
+ranktape_test(launch_test SOURCES trace_folder_test.cpp USES launch)

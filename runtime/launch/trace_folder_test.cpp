@@ -1,0 +1,79 @@
+#include "runtime/launch/trace_folder.hpp"
+
+#include <gtest/gtest.h>
+
+#include "runtime/launch/scratch.hpp"
+#include "traces/reader.hpp"
+#include "traces/segment_file.hpp"
+
+namespace ranktape {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kSmallSegmentBytes = 256;
+constexpr std::uint32_t kNoSuchPid = 1U << 30U;
+
+class TraceFolders : public ::testing::Test {
+ protected:
+  TraceFolders() {
+    launcher.role = Role::launcher;
+    fs::create_directory(spool);
+  }
+
+  static Process worker_of(const TraceFolder& trace) {
+    Process worker = describe_this_process();
+    worker.launcher = trace.launcher_id();
+    return worker;
+  }
+
+  std::size_t count_files(segment::Form form) const {
+    std::size_t count = 0;
+    for (const auto& entry : fs::directory_iterator(folder)) {
+      count += read_segment(entry.path()).header.form == form ? 1 : 0;
+    }
+    return count;
+  }
+
+  Scratch scratch;
+  fs::path folder = prepare_trace_folder(scratch.path() / "a" / "trace");
+  fs::path spool = scratch.path() / "spool";
+  Process launcher = describe_this_process();
+  Catalog catalog;
+};
+
+TEST_F(TraceFolders, OnlyFinishedSegmentsAreSealed) {
+  TraceFolder trace(folder, folder, launcher);
+  TapeWriter writer(folder, worker_of(trace), catalog, kSmallSegmentBytes);
+  for (int count = 0; count < 100; ++count) writer.append({0, 0, GroupStart{}});
+  EXPECT_TRUE(trace.close());
+  EXPECT_EQ(count_files(segment::Form::open), 1U) << "its writer is still running";
+  EXPECT_GT(count_files(segment::Form::sealed), 2U);
+  writer.append({0, 0, Exit{}});
+  EXPECT_EQ(read_trace({folder}).tapes.back().events.size(), 101U);
+}
+
+TEST_F(TraceFolders, ASpooledTapeShowsInTheFolderWhileItGrows) {
+  TraceFolder trace(folder, spool, launcher);
+  Process worker = worker_of(trace);
+  worker.pid = kNoSuchPid;
+  TapeWriter writer(spool, worker, catalog, kSmallSegmentBytes);
+  for (std::size_t count = 1; count <= 40; ++count) {
+    writer.append({0, 0, GroupStart{}});
+    trace.seal();
+    ASSERT_EQ(read_trace({folder}).tapes.back().events.size(), count);
+  }
+  EXPECT_TRUE(trace.close());
+  EXPECT_TRUE(fs::is_empty(spool));
+  EXPECT_EQ(read_trace({folder}).tapes.front().events.at(0).as<ProcessGone>()->tape, writer.id());
+}
+
+TEST_F(TraceFolders, LaunchersShareAFolderOnlyWhileTheJobRuns) {
+  TraceFolder trace(folder, folder, launcher);
+  EXPECT_EQ(prepare_trace_folder(folder), folder);
+  trace.note(JobEnd{});
+  EXPECT_THROW(prepare_trace_folder(folder), InputError);
+}
+
+}  // namespace
+}  // namespace ranktape
