@@ -175,7 +175,11 @@ class AbsenceAnalysis {
 
   bool is_stalled(const Wait::Missing& missing, std::uint64_t at_us, bool may_await_message) const {
     if (!is_fully_recorded(missing) || missing.is_held) return false;
-    if (missing.history->end_us.value_or(at_us) < at_us) return false;
+    // A tape that was copied too early looks the same, unless it shows an end or is being followed.
+    const History& history = *missing.history;
+    const bool is_current =
+        history.is_over || history.stop != nullptr || evidence_.options.hang_limit;
+    if (!is_current || history.end_us.value_or(at_us) < at_us) return false;
     const auto own = own_waits_.find(missing.history);
     return own == own_waits_.end() || (may_await_message && own->second->is_message);
   }

@@ -182,6 +182,26 @@ TEST_P(Calls, GroupsOfOneNameNeedTheSameMembers) {
   expect_error(job.check(), "group-mismatch", {});
 }
 
+TEST_P(Calls, ADefaultGroupMadeAgainWithOtherRanksIsAnotherGroup) {
+  TestJob job(2, GetParam());
+  const auto again = job.trace.catalog.intern(ProcessGroup{"0", "default_pg", "", {0, 1}, true});
+  for (const std::int32_t rank : job.all) {
+    job.add(rank, Identity{1 - rank, 2});
+    job.add(rank, GroupJoin{2, again});
+    job.add(rank, CommCreate{2, GetParam(), 77, 2, 1 - rank});
+  }
+  job.finish({0}, {.function = Function::all_to_all,
+                   .group = 2,
+                   .send_counts = {1, 2},
+                   .receive_counts = {2, 2}});
+  job.finish({1}, {.function = Function::all_to_all,
+                   .group = 2,
+                   .send_counts = {1, 2},
+                   .receive_counts = {1, 1}});
+  job.exit(job.all);
+  expect_no_finding(job.check(), Verdict::clean);
+}
+
 TEST(NcclCalls, M9_AGatherThatMeetsASendIsNotCalledADeadlock) {
   TestJob job(2);
   job.add(0, Call{1, 1, {Function::gather, DataType::float32, Reduction::unknown, 0, 0, 4}});

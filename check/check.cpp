@@ -64,6 +64,7 @@ void check_job(const Evidence& evidence, const std::string& job_name, Report& re
         find_deadlocks, find_absent_ranks, find_refused_calls, find_blind_spots}) {
     find(evidence, diagnosis);
   }
+  for (Candidate& candidate : diagnosis.candidates) explain_by_unwinding(evidence, candidate);
   std::vector<Finding> findings = drop_echoes(std::move(diagnosis.candidates));
   // That ranks were cut short, or left waiting, is no mystery once an error explains it.
   const bool is_explained = std::any_of(findings.begin(), findings.end(), [](const Finding& each) {

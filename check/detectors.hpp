@@ -16,4 +16,7 @@ void find_refused_calls(const Evidence& evidence, Diagnosis& diagnosis);
 // What keeps this evidence from showing that a job is clean.
 void find_blind_spots(const Evidence& evidence, Diagnosis& diagnosis);
 
+// Where only some of a finding's ranks had an exception under way, names that as the cause.
+void explain_by_unwinding(const Evidence& evidence, Candidate& candidate);
+
 }  // namespace ranktape

@@ -9,9 +9,10 @@
 namespace ranktape {
 namespace {
 
-std::deque<History> histories_of(const Job& job) {
+std::deque<History> histories_of(const Job& job, const Catalog& catalog) {
   std::deque<History> histories;
-  for (const Worker& worker : job.workers) histories.emplace_back(histories.size(), worker);
+  for (const Worker& worker : job.workers)
+    histories.emplace_back(histories.size(), worker, catalog);
   return histories;
 }
 
@@ -30,7 +31,7 @@ Evidence::Evidence(const Catalog& shared, const Job& recorded, const CheckOption
     : catalog(shared),
       job(recorded),
       options(chosen),
-      histories(histories_of(job)),
+      histories(histories_of(job, catalog)),
       groups(catalog, histories),
       machine(options.schedule.rules) {
   Scheduler cheapest;
@@ -55,7 +56,7 @@ std::int32_t Evidence::rank_of(const Party& party) const {
 
 CallView Evidence::view(const History& history, const Span& span) const {
   const Operation& operation = catalog[span.operation];
-  const Group* group = groups.find(history.id, operation.group);
+  const Group* group = groups.find(history.id, operation.group, span.is_on_host);
   const std::int32_t peer = operation.signature.peer;
   return {&history,       span.begin,          history.rank(),
           operation.name, operation.signature, group != nullptr ? group->global_rank(peer) : peer,
@@ -93,7 +94,7 @@ CallView Evidence::bare_view(Origin origin) const {
   }
   if (const Span* span = history.span_around(origin.event)) {
     call.stack = span->stack;
-    call.group = groups.find(history.id, catalog[span->operation].group);
+    call.group = groups.find(history.id, catalog[span->operation].group, span->is_on_host);
     return call;
   }
   if (history.at(origin.event).as<Call>() != nullptr) return call;

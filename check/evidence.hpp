@@ -35,6 +35,8 @@ struct Candidate {
   void begins_at(const History& history, EventIndex index);
 };
 
+inline constexpr const char* kNoMajorityNote = "no side has a majority, so no rank is blamed";
+
 struct Diagnosis {
   std::vector<Candidate> candidates;  // where two begin together, the earlier one explains more
   std::vector<std::string> unknowns;

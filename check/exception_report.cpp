@@ -54,7 +54,10 @@ const InputScattered* harmful_scatter(const Catalog& catalog, const Pass& pass,
     const bool got_a_piece =
         std::any_of(scatter->pieces.begin(), scatter->pieces.end(),
                     [&](Ref<Tensor> piece) { return catalog[piece].shape == got.shape; });
-    if (cut && got_a_piece && whole.shape[*cut] == layer.expected_size) return scatter;
+    if (cut && got_a_piece && cut == dimension_in(got, layer.expected_dimension) &&
+        whole.shape[*cut] == layer.expected_size) {
+      return scatter;
+    }
   }
   return nullptr;
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -19,9 +20,14 @@ struct Group {
   };
 
   const ProcessGroup* definition = nullptr;
+  std::uint64_t rendezvous = 0;
   std::vector<Member> members;  // in the group's order
+  bool is_renumbered = false;   // the default group was made again, with other rank numbers
+  // A group with both backends orders gloo's collectives apart from NCCL's, and has them here.
+  std::unique_ptr<Group> on_host;
 
   std::string label() const;  // "the default process group", "process group 2 (shard)"
+  // As reports number it; -1 for a rank that cannot be told.
   std::int32_t global_rank(std::int32_t group_rank) const;
 };
 
@@ -31,14 +37,14 @@ class Groups {
 
   const std::deque<Group>& all() const { return groups_; }
   // By the number that the process gave it. Null if there is none.
-  const Group* find(ProcessId process, std::uint32_t number) const;
+  const Group* find(ProcessId process, std::uint32_t number, bool is_on_host = false) const;
 
  private:
   void add_joins(const Catalog& catalog, const History& history);
 
   std::deque<Group> groups_;
-  std::map<std::pair<std::uint64_t, std::uint32_t>, Group*> by_identity_;
-  std::map<std::pair<ProcessId, std::uint32_t>, std::pair<Group*, Group::Member*>> by_number_;
+  std::map<std::uint64_t, std::vector<Group*>> by_identity_;
+  std::map<std::pair<ProcessId, std::uint32_t>, std::pair<Group*, std::size_t>> by_number_;
 };
 
 }  // namespace ranktape

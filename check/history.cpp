@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 #include <map>
+#include <utility>
 
 #include "sim/playback.hpp"
 
@@ -26,9 +27,22 @@ void read_launcher(History& history) {
 
 }  // namespace
 
-History::History(ProcessId process, const Worker& recorded)
+History::History(ProcessId process, const Worker& recorded, const Catalog& catalog)
     : id(process), worker(&recorded), is_complete(size()) {
   std::map<ThreadId, std::size_t> open_spans;
+  std::map<ThreadId, const Unwinding*> unwinding;
+  std::map<ThreadId, std::vector<std::size_t>> batches;  // spans whose message is yet to be sent
+  const auto adopt = [&](const Call& call, EventIndex index) {
+    std::vector<std::size_t>& batch = batches[at(index).thread];
+    const auto owner = std::find_if(batch.begin(), batch.end(), [&](std::size_t each) {
+      const Signature& wanted = catalog[spans[each].operation].signature;
+      return wanted.function == call.signature.function && wanted.peer == call.signature.peer;
+    });
+    if (owner == batch.end()) return false;
+    late_calls[index] = *owner;
+    batch.erase(owner);
+    return true;
+  };
   for (EventIndex index = 0; index < size(); ++index) {
     const Event& event = at(index);
     const auto open = open_spans.find(event.thread);
@@ -37,17 +51,25 @@ History::History(ProcessId process, const Worker& recorded)
                    [&](const SpanBegin& begin) {
                      open_spans[event.thread] = spans.size();
                      spans.push_back({index, std::nullopt, event.thread, begin.operation,
-                                      begin.stack, static_cast<std::uint32_t>(inputs.size())});
+                                      begin.stack, static_cast<std::uint32_t>(inputs.size()),
+                                      std::exchange(unwinding[event.thread], nullptr)});
                      ++call_count;
                    },
                    [&](const SpanEnd& end) {
                      if (span == nullptr) return;
                      span->end = index;
                      span->raised = end.raised;
+                     if (span->reached_library) {
+                       batches.erase(event.thread);
+                     } else if (!end.raised &&
+                                is_point_to_point(catalog[span->operation].signature.function)) {
+                       batches[event.thread].push_back(open->second);
+                     }
                      open_spans.erase(open);
                    },
                    [&](const Call& call) {
                      if (span == nullptr) {
+                       if (adopt(call, index)) return;
                        ++call_count;
                        if (!is_point_to_point(call.signature.function)) ++bare_collective_count;
                      } else if (!was_refused(tape(), index)) {
@@ -61,6 +83,7 @@ History::History(ProcessId process, const Worker& recorded)
                    [&](const Complete& complete) {
                      if (complete.call < index) is_complete[complete.call] = true;
                    },
+                   [&](const Unwinding& under_way) { unwinding[event.thread] = &under_way; },
                    [&](const ModelInput&) { inputs.push_back(index); },
                    [&](const Exception&) { exception = exception.value_or(index); },
                    [&](const Exit& exit) {
@@ -81,6 +104,8 @@ History::History(ProcessId process, const Worker& recorded)
 
 const Span* History::span_around(EventIndex index) const {
   if (index >= size()) return nullptr;
+  if (const auto late = late_calls.find(index); late != late_calls.end())
+    return &spans[late->second];
   auto after = std::upper_bound(spans.begin(), spans.end(), index,
                                 [](EventIndex at, const Span& span) { return at < span.begin; });
   while (after != spans.begin()) {

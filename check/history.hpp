@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -16,18 +17,21 @@ struct Span {
   ThreadId thread = 0;
   Ref<Operation> operation;
   Ref<Stack> stack;
-  std::uint32_t forwards = 0;  // how many forward passes had begun
+  std::uint32_t forwards = 0;            // how many forward passes had begun
+  const Unwinding* unwinding = nullptr;  // the exception that was under way
   bool raised = false;
   bool reached_library = false;  // it holds an accepted call, or a communicator's creation
   bool is_on_host = false;       // gloo carries it
 };
 
 struct History {
-  History(ProcessId process, const Worker& recorded);
+  History(ProcessId process, const Worker& recorded, const Catalog& catalog);
 
   ProcessId id;
   const Worker* worker;
   std::vector<Span> spans;
+  // Batched messages reach NCCL after their spans have ended. By event, the index of its span.
+  std::map<EventIndex, std::size_t> late_calls;
   std::vector<EventIndex> inputs;           // of ModelInput events
   std::vector<bool> is_complete;            // by event
   std::uint64_t call_count = 0;             // spans, and the calls outside them

@@ -178,16 +178,24 @@ class LayoutComparison {
          "layer that depends on the rank or on its share of the data"}};
   }
 
-  void explain_strides(const Factions& factions, std::size_t position, Finding& finding) const {
-    const LayoutEntry& entry = factions[0].first().entries[position];
-    const Tensor& one = catalog_[entry.tensor];
-    const Tensor& other = catalog_[factions[1].first().entries[position].tensor];
-    bool is_same_memory =
-        one.strides.size() == one.shape.size() && other.strides.size() == one.shape.size();
-    for (std::size_t dimension = 0; is_same_memory && dimension < one.shape.size(); ++dimension) {
-      is_same_memory =
-          one.shape[dimension] == 1 || one.strides[dimension] == other.strides[dimension];
+  bool has_same_memory(const LayoutEntry& first, const LayoutEntry& second) const {
+    if (has_same_strides(first, second)) return true;
+    const Tensor& one = catalog_[first.tensor];
+    const Tensor& other = catalog_[second.tensor];
+    if (one.strides.size() != one.shape.size() || other.strides.size() != one.shape.size())
+      return false;
+    for (std::size_t dimension = 0; dimension < one.shape.size(); ++dimension) {
+      if (one.shape[dimension] != 1 && one.strides[dimension] != other.strides[dimension])
+        return false;
     }
+    return true;
+  }
+
+  void explain_strides(const Factions& factions, std::size_t position, Finding& finding) const {
+    const Entries& one = factions[0].first().entries;
+    const Entries& other = factions[1].first().entries;
+    const LayoutEntry& entry = one[position];
+    const bool is_same_memory = has_same_memory(entry, other[position]);
     finding.message = fmt::format("parameter {} has different strides on {}",
                                   catalog_[entry.name].value, name_factions(factions));
     finding.notes.emplace_back(
@@ -195,6 +203,14 @@ class LayoutComparison {
                          "strides all the same, and refuses the model"
                        : "the elements lie in another order in memory, as they do after a change "
                          "of memory format on some ranks only");
+    const auto worse = std::mismatch(one.begin(), one.end(), other.begin(),
+                                     [&](auto& a, auto& b) { return has_same_memory(a, b); });
+    if (is_same_memory && worse.first != one.end()) {
+      finding.notes.push_back(fmt::format(
+          "parameter {} does lie differently in memory, with strides {} against {}",
+          catalog_[worse.first->name].value, bracketed(catalog_[worse.first->tensor].strides),
+          bracketed(catalog_[worse.second->tensor].strides)));
+    }
     finding.help = {
         {"before wrapping, give the model one memory format on every rank; run any "
          "rank-only conversion or trial pass on copy.deepcopy(model)"}};

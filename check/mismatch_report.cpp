@@ -120,9 +120,10 @@ Candidate& begin_report(const PairedCalls& paired, Diagnosis& diagnosis) {
                            ? "; the previous one matches"
                            : fmt::format("; the previous {} match", paired.position);
   }
-  if (!paired.unheard.empty()) {
-    finding.notes.push_back(
-        fmt::format("{} had not reached this call", name_ranks(paired.unheard)));
+  Ranks unheard = sorted(paired.unheard);
+  std::erase(unheard, -1);
+  if (!unheard.empty()) {
+    finding.notes.push_back(fmt::format("{} had not reached this call", name_ranks(unheard)));
   }
   return candidate;
 }
@@ -165,7 +166,7 @@ void report_mismatch(const Evidence& evidence, const PairedCalls& paired, Diagno
                     finding);
   }
   if (finding.culprits.empty() && !is_message) {
-    finding.notes.emplace_back("no side has a majority, so no rank is blamed");
+    finding.notes.emplace_back(kNoMajorityNote);
   }
 }
 

@@ -10,8 +10,8 @@
 namespace ranktape {
 
 struct PairedCalls {
-  std::vector<CallView> calls;  // for a message: the send, then the receive
-  Ranks unheard;                // members that have not made the call
+  std::vector<CallView> calls;        // for a message: the send, then the receive
+  std::vector<std::int32_t> unheard;  // members that have not made the call; -1 if unknown
   std::string place;
   std::uint64_t position = 0;
   const Group* group = nullptr;  // set if `position` counts that group's collectives

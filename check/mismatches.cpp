@@ -70,7 +70,7 @@ void compare_collectives_of(const Evidence& evidence, const Group& group, Diagno
         ++at;
       if (at != position) paired.group = nullptr;
       if (at == member.collectives.size()) {
-        paired.unheard.push_back(group.definition->members[place]);
+        paired.unheard.push_back(group.global_rank(static_cast<std::int32_t>(place)));
         continue;
       }
       paired.calls.push_back(evidence.view(*member.history, *member.collectives[at++]));
@@ -80,7 +80,6 @@ void compare_collectives_of(const Evidence& evidence, const Group& group, Diagno
     const bool agree = all_agree(evidence, paired.calls);
     if (agree && paired.calls.front().signature.function != Function::all_to_all) continue;
 
-    paired.unheard = sorted(std::move(paired.unheard));
     paired.place = fmt::format("{}, collective #{}", group.label(), position + 1);
     if (!agree) return report_mismatch(evidence, paired, diagnosis);
     if (find_split_mismatch(evidence, paired, places, diagnosis)) return;
@@ -117,11 +116,10 @@ void report_machine_mismatch(const Evidence& evidence, const Meeting& meeting,
     if (party.call) {
       paired.calls.push_back(evidence.bare_view(party.call));
       annotated.push_back(evidence.view(party.call));
-    } else if (party.process != kNoProcess) {
+    } else {
       paired.unheard.push_back(evidence.rank_of(party));
     }
   }
-  paired.unheard = sorted(std::move(paired.unheard));
   // The framework's terms are better, where they describe the same calls.
   const bool is_same = std::equal(
       annotated.begin(), annotated.end(), paired.calls.begin(),
@@ -135,6 +133,7 @@ void report_machine_mismatch(const Evidence& evidence, const Meeting& meeting,
 void find_call_mismatches(const Evidence& evidence, Diagnosis& diagnosis) {
   for (const Group& group : evidence.groups.all()) {
     if (!has_uneven_bypass(group)) compare_collectives_of(evidence, group, diagnosis);
+    if (group.on_host) compare_collectives_of(evidence, *group.on_host, diagnosis);
   }
   compare_messages(evidence, diagnosis);
   for (const Meeting& meeting : evidence.standstill.mismatches) {

@@ -28,6 +28,7 @@ struct AlteredUse {
   EventIndex input = 0;
   std::size_t forward = 0;  // of this model, from 1
   std::vector<Alteration> alterations;
+  bool was_undone = false;  // before that pass
 };
 
 struct ModelLife {
@@ -35,6 +36,7 @@ struct ModelLife {
   const ModelWrapped* wrapped = nullptr;
   std::size_t forwards = 0;
   std::optional<AlteredUse> use;
+  std::optional<AlteredUse> round_trip;
 };
 
 // Buffers are left out: caches and statistics are replaced all the time.
@@ -60,25 +62,35 @@ std::vector<Alteration> alterations_between(const Catalog& catalog, Ref<Layout> 
 std::vector<ModelLife> lives_of(const Catalog& catalog, const History& history) {
   std::vector<ModelLife> lives;
   std::map<std::uint32_t, std::size_t> by_number;
-  std::map<std::uint32_t, EventIndex> unused_changes;
+  std::map<std::uint32_t, std::vector<EventIndex>> unused_changes;
   for (EventIndex index = 0; index < history.size(); ++index) {
     const Event& event = history.at(index);
     if (const auto* wrapped = event.as<ModelWrapped>()) {
       by_number[wrapped->model] = lives.size();
       lives.push_back({&history, wrapped});
     } else if (const auto* changed = event.as<ModelChanged>()) {
-      unused_changes[changed->model] = index;
+      unused_changes[changed->model].push_back(index);
     } else if (const auto* input = event.as<ModelInput>();
                input && by_number.contains(input->model)) {
       ModelLife& life = lives[by_number[input->model]];
       ++life.forwards;
-      const auto change = unused_changes.extract(input->model);
-      if (!change || life.use) continue;
-      std::vector<Alteration> alterations = alterations_between(
-          catalog, life.wrapped->layout, history.at(change.mapped()).as<ModelChanged>()->layout);
-      if (alterations.empty()) continue;
-      life.use = {history.rank(), &history,      change.mapped(),
-                  index,          life.forwards, std::move(alterations)};
+      const auto changes = unused_changes.extract(input->model);
+      if (!changes || life.use) continue;
+      const auto use_after = [&](EventIndex change) -> std::optional<AlteredUse> {
+        AlteredUse use{history.rank(),
+                       &history,
+                       change,
+                       index,
+                       life.forwards,
+                       alterations_between(catalog, life.wrapped->layout,
+                                           history.at(change).as<ModelChanged>()->layout),
+                       change != changes.mapped().back()};
+        return use.alterations.empty() ? std::nullopt : std::optional(std::move(use));
+      };
+      life.use = use_after(changes.mapped().back());
+      for (const EventIndex change : changes.mapped()) {
+        if (!life.use && !life.round_trip) life.round_trip = use_after(change);
+      }
     }
   }
   return lives;
@@ -136,24 +148,30 @@ void report(const Evidence& evidence, const std::vector<AlteredUse>& uses, const
              false);
   }
   finding.culprits = sorted(std::move(finding.culprits));
-  finding.message = fmt::format("the live model was {} on {}", verb_of(first.alterations.front()),
-                                name_ranks(finding.culprits));
+  finding.message = fmt::format("the live model was {}{} on {}", verb_of(first.alterations.front()),
+                                first.was_undone ? " and back" : "", name_ranks(finding.culprits));
   finding.context = fmt::format("{}, before forward pass #{}; {} changed", wrapper, first.forward,
                                 count_of(first.alterations.size(), "parameter"));
-  finding.columns = {"parameter", "when wrapped", fmt::format("now, on rank {}", first.rank)};
+  finding.columns = {
+      "parameter", "when wrapped",
+      fmt::format("{}, on rank {}", first.was_undone ? "meanwhile" : "now", first.rank)};
   for (const Alteration& alteration : first.alterations) {
     if (finding.facts.size() == kFactsMax) break;
     const std::string& name = catalog[alteration.name].value;
     const std::string before = describe(*alteration.before);
     const std::string after = describe(*alteration.after);
     finding.facts.push_back(
-        {{name, before, after}, fmt::format("{} was {} and is {}", name, before, after)});
+        {{name, before, after}, fmt::format("{} was {} and became {}", name, before, after)});
   }
   if (!unchanged.empty()) {
     finding.notes.push_back(
         fmt::format("{} ran that pass with the model as it was wrapped", name_ranks(unchanged)));
   }
-  if (const Exception* raised = failure_of(catalog, first)) {
+  if (first.was_undone) {
+    finding.notes.push_back(fmt::format(
+        "the round trip dropped DDP's gradient hooks: rank {} never reduced a gradient again",
+        first.rank));
+  } else if (const Exception* raised = failure_of(catalog, first)) {
     finding.notes.push_back(fmt::format("rank {} then failed with {}: {}", first.rank,
                                         catalog[raised->type].value,
                                         first_line(catalog[raised->message].value)));
@@ -166,11 +184,50 @@ void report(const Evidence& evidence, const std::vector<AlteredUse>& uses, const
        "as in {k: v.cpu() for k, v in model.module.state_dict().items()}"}};
 }
 
+// The first forward pass from `pass` on whose gradients the rank reduced, counting the passes of
+// all its models.
+std::optional<std::size_t> next_reduced_pass(const Catalog& catalog, const History& history,
+                                             std::size_t pass) {
+  for (const Span& span : history.spans) {
+    if (span.forwards >= pass && purpose_of(catalog, span.stack) == Purpose::gradient_reduction) {
+      return span.forwards;
+    }
+  }
+  return std::nullopt;
+}
+
+// A change of device or dtype gives each parameter a new gradient accumulator, without DDP's hook,
+// even if it is undone. Returns the peers that reduced gradients where this rank went by.
+Ranks witnesses_of_lost_hooks(const Catalog& catalog, const AlteredUse& trip,
+                              const std::vector<ModelLife>& replicas) {
+  const History& history = *trip.history;
+  const std::size_t pass =
+      std::upper_bound(history.inputs.begin(), history.inputs.end(), trip.input) -
+      history.inputs.begin();
+  if (next_reduced_pass(catalog, history, pass)) return {};
+  Ranks witnesses;
+  for (const ModelLife& peer : replicas) {
+    const auto reduced = next_reduced_pass(catalog, *peer.history, pass);
+    if (reduced && (history.inputs.size() > *reduced || history.exit_status == 0)) {
+      witnesses.push_back(peer.history->rank());
+    }
+  }
+  return sorted(std::move(witnesses));
+}
+
 // It is a fault if the pass fails for it, or if peers train the same step without the change.
 void judge(const Evidence& evidence, const std::vector<ModelLife>& replicas, Diagnosis& diagnosis) {
   std::vector<AlteredUse> faulty;
   Ranks unchanged;
   for (const ModelLife& life : replicas) {
+    if (life.round_trip) {
+      Ranks witnesses = witnesses_of_lost_hooks(evidence.catalog, *life.round_trip, replicas);
+      if (!witnesses.empty()) {
+        if (faulty.empty()) unchanged = std::move(witnesses);
+        faulty.push_back(*life.round_trip);
+        continue;
+      }
+    }
     if (!life.use) continue;
     Ranks witnesses;
     for (const ModelLife& peer : replicas) {

@@ -55,6 +55,13 @@ TEST(Layouts, StridesSayWhetherTheMemoryIsTheSame) {
               Not(has_line("the memory is the same")));
 }
 
+TEST(Layouts, HarmlessStridesDoNotHideLaterHarmfulOnes) {
+  const Report report =
+      check_models({{"a", tensor({2, 1}, {1, 1})}, {"b", tensor({2, 2}, {2, 1})}},
+                   {{"a", tensor({2, 1}, {1, 2})}, {"b", tensor({2, 2}, {1, 2})}});
+  EXPECT_THAT(report.findings.at(0).notes, has_line("parameter b does lie differently"));
+}
+
 TEST(Layouts, NamesDevicesAndUnreplicatedParametersMayDiffer) {
   TestJob job(2);
   job.wrap({0}, {{"w"}, {"expert", tensor({4}, {1}), false}});
@@ -101,6 +108,33 @@ TEST_F(Changes, MovingBackOrAtTheEndOrEverywhereIsNoFault) {
   move(0, "cpu", 63);
   job.exit(job.all);
   expect_no_finding(job.check(), Verdict::clean);
+}
+
+TEST_F(Changes, ARoundTripIsBlamedOnceItsGradientsGoUnreduced) {
+  move(0, "cpu", 60);
+  move(0, "cuda:0", 61);
+  job.forward(job.all);
+  job.enter({1}, {.via = "_engine_run_backward"});
+  expect_no_finding(job.check(), Verdict::inconclusive);
+  job.forward({0});
+  const Finding finding = expect_error(job.check(), "model-changed", {0});
+  EXPECT_EQ(finding.message, "the live model was moved from cuda:0 to cpu and back on rank 0");
+  EXPECT_EQ(finding.sites.at(0).line, 60U);
+}
+
+TEST(Scatter, OnlyACutThroughTheLayersOwnDimensionIsAnUnbatchedInput) {
+  const auto code_for = [](std::vector<std::int64_t> whole, std::vector<std::int64_t> piece) {
+    TestJob job(1);
+    Catalog& catalog = job.trace.catalog;
+    const auto part = catalog.intern(tensor(std::move(piece), {}));
+    job.wrap({0}, {{"w"}});
+    job.add(0, ModelInput{1, {catalog.intern(tensor(std::move(whole), {}))}});
+    job.add(0, InputScattered{1, 0, 0, {part, part}});
+    job.add(0, Exception{.layer = catalog.intern(FailedLayer{1, "fc", "Linear", {part}, 8, -1})});
+    return job.check().findings.at(0).code;
+  };
+  EXPECT_EQ(code_for({8}, {4}), "input-scattered");
+  EXPECT_EQ(code_for({8, 6}, {4, 6}), "rank-exception");
 }
 
 TEST(Reports, TextFromATapeStaysText) {

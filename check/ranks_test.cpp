@@ -82,6 +82,8 @@ TEST_P(Absent, OnlyTheEndOfAChainOfWaitsIsBlamed) {
   job.enter({1}, {.function = Function::recv, .peer = 2});
   job.pass_seconds(60);
   job.raise(0, "timed out", true);
+  expect_no_finding(job.check(), Verdict::inconclusive);  // rank 2's tape may be an old copy
+  job.exit({1, 2}, {.signal = SIGTERM});
   expect_error(job.check(), "rank-stalled", {2});
 }
 

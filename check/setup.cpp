@@ -3,6 +3,7 @@
 
 #include <map>
 #include <set>
+#include <tuple>
 
 #include "check/blame.hpp"
 #include "check/detectors.hpp"
@@ -68,8 +69,10 @@ struct Claim {
 
 void report_rival_groups(const Evidence& evidence, const std::vector<Claim>& claims,
                          Diagnosis& diagnosis) {
-  const auto factions = factions_of(
-      claims, [](const Claim& one, const Claim& other) { return one.group == other.group; });
+  const auto factions = factions_of(claims, [](const Claim& one, const Claim& other) {
+    return one.group == other.group ||
+           one.group->definition->members == other.group->definition->members;
+  });
   if (factions.size() < 2) return;
   Candidate& candidate = diagnosis.add("group-mismatch");
   Finding& finding = candidate.finding;
@@ -110,7 +113,7 @@ void find_rival_groups(const Evidence& evidence, Diagnosis& diagnosis) {
     for (const Group::Member& member : group.members)
       beginnings[member.history].push_back(member.join);
   }
-  std::map<std::pair<std::size_t, std::string>, std::vector<Claim>> claims;
+  std::map<std::tuple<std::uint64_t, std::size_t, std::string>, std::vector<Claim>> claims;
   for (const Group& group : evidence.groups.all()) {
     if (!group.definition->is_named_by_order) continue;
     for (const Group::Member& member : group.members) {
@@ -118,7 +121,8 @@ void find_rival_groups(const Evidence& evidence, Diagnosis& diagnosis) {
       const std::vector<EventIndex>& own = beginnings[member.history];
       const auto era = std::count_if(
           own.begin(), own.end(), [&](EventIndex beginning) { return beginning <= member.join; });
-      claims[{era, group.definition->name}].push_back({member.history->rank(), &group, &member});
+      claims[{group.rendezvous, era, group.definition->name}].push_back(
+          {member.history->rank(), &group, &member});
     }
   }
   for (const auto& [name, rivals] : claims) report_rival_groups(evidence, rivals, diagnosis);

@@ -87,7 +87,7 @@ void add_store_waits(const Evidence& evidence, std::vector<Wait>& waits) {
     const bool is_joining = wait.waiters.front().operation == nullptr;
     for (std::size_t place = 0; place < group.members.size(); ++place) {
       const Group::Member& member = group.members[place];
-      const std::int32_t rank = group.definition->members[place];
+      const std::int32_t rank = group.global_rank(static_cast<std::int32_t>(place));
       const bool has_come =
           member.history != nullptr && (is_joining || !member.collectives.empty());
       if (!has_come && !std::binary_search(waiting.begin(), waiting.end(), rank)) {

@@ -79,9 +79,9 @@ std::optional<Placement> Machine::placement(ProcessId process, CommId comm) cons
 }
 
 std::vector<Party> Machine::members(std::uint32_t communicator) const {
-  std::vector<Party> parties;
-  for (std::int32_t rank = 0; rank < state_->communicators.at(communicator).size(); ++rank) {
-    parties.push_back(member(communicator, rank));
+  std::vector<Party> parties(state_->communicators.at(communicator).members.size());
+  for (std::size_t rank = 0; rank < parties.size(); ++rank) {
+    parties[rank] = member(communicator, static_cast<std::int32_t>(rank));
   }
   return parties;
 }

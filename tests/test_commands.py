@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -157,6 +158,8 @@ def test_a_missing_command_leaves_no_trace(ranktape):
     run = ranktape("record", "-o", "trace", "--", "no-such-command", expect=127)
     assert "cannot run no-such-command" in run.stderr
     assert list(run.folder.iterdir()) == []
+    ranktape("record", "-o", run.folder, "--", "no-such-command", expect=127)
+    assert run.folder.exists()
 
 
 def test_an_earlier_trace_is_never_added_to(healthy, ranktape):
@@ -164,6 +167,13 @@ def test_an_earlier_trace_is_never_added_to(healthy, ranktape):
     run = ranktape("record", "-o", healthy, "--", "echo", "ran", expect=2)
     assert "earlier run" in run.stderr
     assert (run.stdout, sorted(healthy.iterdir())) == ("", before)
+
+
+def test_a_trace_in_a_subfolder_is_not_held_against_a_new_job(
+    mismatched, ranktape, program, tmp_path
+):
+    shutil.copytree(mismatched, tmp_path / "yesterday")
+    ranktape("sim", "--gpus", 3, "-o", tmp_path, "--", program("ring"), "healthy", expect=0)
 
 
 def test_a_folder_that_cannot_be_made_does_not_stop_real_training(ranktape, tmp_path):

@@ -230,11 +230,15 @@ struct Free {
 
 // ---- What only the framework knows ----
 
-// The process's place in the job, known once it starts to join the default group.
+// The process's place in the job, known once it starts to join the default group. A later one
+// numbers the groups that follow it, and reports keep to the first.
 struct Identity {
   std::int32_t rank = 0;
   std::int32_t world_size = 0;
-  RANKTAPE_RECORD(48, rank, world_size)
+  // The same on all ranks that meet at one store, which tells apart jobs that run side by side.
+  // 0 if not known.
+  std::uint64_t rendezvous = 0;
+  RANKTAPE_RECORD(48, rank, world_size, rendezvous)
 };
 
 // Written by members, before they wait for each other.
@@ -304,6 +308,14 @@ struct Exception {
   RANKTAPE_RECORD(56, type, message, stack, is_communication, is_interrupt, layer)
 };
 
+// The thread's next span begins in an `except` or `finally` block, with this exception under way.
+struct Unwinding {
+  Ref<Text> type;
+  Ref<Text> message;
+  Ref<Stack> stack;
+  RANKTAPE_RECORD(57, type, message, stack)
+};
+
 // ---- The process and the recording ----
 
 // A library that this recording observes: "nccl", "cuda", "torch", "python".
@@ -364,8 +376,8 @@ using EventBody =
                  GroupStart, GroupEnd, Call, WaitCall, StreamCreate, StreamDestroy, EventRecord,
                  EventDestroy, StreamWait, Synchronize, QueryDone, Copy, Work, Free, Identity,
                  GroupJoin, SpanBegin, SpanEnd, ModelWrapped, ModelChanged, ModelInput,
-                 InputScattered, Exception, Library, Unmodelled, Gap, Exit, ProcessGone, JobStop,
-                 JobEnd>;
+                 InputScattered, Exception, Unwinding, Library, Unmodelled, Gap, Exit, ProcessGone,
+                 JobStop, JobEnd>;
 
 struct Event {
   ThreadId thread = 0;

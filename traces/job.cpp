@@ -12,9 +12,16 @@ constexpr std::int32_t kWorldSizeMax = 1 << 24;
 struct Candidate {
   Worker worker;
   std::int32_t world_size = 1;
+  std::uint64_t rendezvous = 0;
   bool has_identity = false;
   bool takes_part = false;  // it communicates, or holds a wrapped model
   bool has_failed = false;
+};
+
+struct Roster {
+  std::size_t job = 0;
+  std::uint64_t rendezvous = 0;
+  std::set<std::int32_t> ranks;
 };
 
 Candidate survey(const Tape& tape) {
@@ -29,6 +36,7 @@ Candidate survey(const Tape& tape) {
       candidate.has_identity = true;
       worker.rank = identity->rank;
       candidate.world_size = identity->world_size;
+      candidate.rendezvous = identity->rendezvous;
     } else if (const auto* made = event.as<CommCreate>()) {
       std::vector<const CommCreate*>& own = largest[made->device];
       if (!own.empty() && made->size > own.front()->size) own.clear();
@@ -94,21 +102,28 @@ std::vector<Job> split_into_jobs(const Trace& trace) {
   std::stable_partition(candidates.begin(), candidates.end(),
                         [](const Candidate& each) { return each.takes_part; });
 
-  // The n-th process to claim a rank, in a world of one size, belongs to the n-th such job.
-  using Attempt = std::tuple<std::string, std::uint32_t, std::int32_t>;
-  std::map<std::pair<Attempt, std::int32_t>, std::size_t> claims;
-  std::map<std::pair<Attempt, std::size_t>, std::size_t> indexes;
+  using Attempt = std::tuple<std::string, std::uint32_t, std::int32_t>;  // job, restart, size
+  std::map<Attempt, std::vector<Roster>> rosters;
   std::vector<Job> jobs;
   for (Candidate& candidate : candidates) {
+    if (!candidate.takes_part && !candidate.has_failed) continue;
     const Process& process = candidate.worker.tape->process;
     // Without a framework, only the communicators tell which processes belong together.
     const bool is_native = !candidate.worker.ranks_by_device.empty();
-    const Attempt attempt{process.job, process.restart, is_native ? 0 : candidate.world_size};
-    std::size_t& claim = claims[{attempt, candidate.worker.rank}];
-    if (!candidate.takes_part && (!candidate.has_failed || claim > 0)) continue;
-    const auto [index, is_new] =
-        indexes.try_emplace({attempt, is_native ? 0 : claim++}, jobs.size());
-    Job& job = is_new ? jobs.emplace_back() : jobs[index->second];
+    std::vector<Roster>& rivals =
+        rosters[{process.job, process.restart, is_native ? 0 : candidate.world_size}];
+    // It belongs to the first job at its rendezvous that still lacks its rank.
+    auto roster = std::find_if(rivals.begin(), rivals.end(), [&](const Roster& each) {
+      return is_native || (!each.ranks.contains(candidate.worker.rank) &&
+                           (each.rendezvous == candidate.rendezvous || !candidate.has_identity));
+    });
+    if (roster == rivals.end()) {
+      if (!candidate.takes_part && !rivals.empty()) continue;
+      roster = rivals.insert(roster, {jobs.size(), candidate.rendezvous});
+      jobs.emplace_back();
+    }
+    roster->ranks.insert(candidate.worker.rank);
+    Job& job = jobs[roster->job];
     if (const auto found = launchers.find(process.launcher); found != launchers.end()) {
       candidate.worker.launcher = found->second;
     }

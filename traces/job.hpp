@@ -1,4 +1,4 @@
-// Sorts a trace's tapes into jobs. One command may run several: restarts, or launches in a row.
+// Sorts a trace's tapes into jobs. One command may run several: restarts, or several launches.
 #pragma once
 
 #include <cstdint>

@@ -15,6 +15,11 @@ namespace fs = std::filesystem;
 
 using SegmentPaths = std::multimap<std::uint32_t, fs::path>;  // by number; copies may repeat one
 
+struct Found {
+  std::map<std::uint64_t, SegmentPaths> tapes;
+  std::vector<std::string> unreadable;
+};
+
 // Decodes one tape's segments into a trace, whose catalog numbers definitions its own way.
 class TapeDecoder {
  public:
@@ -147,41 +152,42 @@ std::vector<fs::path> files_in(const fs::path& path) {
 }
 
 // Tapes are told by their content. The name only decides whether a stranger is worth a mention.
-void find_segments(const fs::path& path, std::map<std::uint64_t, SegmentPaths>& tapes,
-                   std::vector<std::string>& unreadable) {
+bool find_segment(const fs::path& file, bool is_expected, Found& found) {
+  try {
+    if (const auto header = read_segment_header(file)) {
+      found.tapes[header->tape].emplace(header->number, file);
+      return true;
+    }
+    if (is_expected) {
+      found.unreadable.push_back(
+          file.string() + (fs::is_empty(file) ? ": the file is empty" : ": not a ranktape tape"));
+    }
+  } catch (const std::runtime_error& error) {
+    if (is_expected) found.unreadable.emplace_back(error.what());
+  }
+  return false;
+}
+
+void find_segments(const fs::path& path, Found& found) {
   const std::vector<fs::path> files = files_in(path);
   const bool is_folder = files != std::vector{path};
-  const std::size_t unreadable_before = unreadable.size();
+  const std::size_t unreadable_before = found.unreadable.size();
   bool has_segment = false;
   for (const fs::path& file : files) {
-    const bool is_expected = !is_folder || file.extension() == segment::kExtension;
-    try {
-      if (const auto header = read_segment_header(file)) {
-        tapes[header->tape].emplace(header->number, file);
-        has_segment = true;
-      } else if (is_expected) {
-        unreadable.push_back(
-            file.string() + (fs::is_empty(file) ? ": the file is empty" : ": not a ranktape tape"));
-      }
-    } catch (const std::runtime_error& error) {
-      if (is_expected) unreadable.emplace_back(error.what());
-    }
+    has_segment |= find_segment(file, !is_folder || file.extension() == segment::kExtension, found);
   }
   if (has_segment) return;
-  if (unreadable.size() > unreadable_before) throw InputError(unreadable[unreadable_before]);
+  if (found.unreadable.size() > unreadable_before)
+    throw InputError(found.unreadable[unreadable_before]);
   throw InputError(path.string() + (files.empty() ? ": the folder is empty" : ": holds no tapes"));
 }
 
-}  // namespace
-
-Trace read_trace(const std::vector<fs::path>& paths) {
-  Trace trace;
-  std::map<std::uint64_t, SegmentPaths> tapes;
-  for (const fs::path& path : paths) find_segments(path, tapes, trace.unreadable);
-
+Trace decode_tapes(Found found) {
+  Trace trace{.unreadable = std::move(found.unreadable)};
   // While a job runs, a launcher that is read later could know of an end that a tape, read
   // earlier, does not yet show. That would look like a kill.
-  std::vector<std::pair<std::uint64_t, SegmentPaths>> in_order(tapes.begin(), tapes.end());
+  std::vector<std::pair<std::uint64_t, SegmentPaths>> in_order(found.tapes.begin(),
+                                                               found.tapes.end());
   std::stable_partition(in_order.begin(), in_order.end(), [](const auto& entry) {
     return is_launcher_file(entry.second.begin()->second);
   });
@@ -206,6 +212,20 @@ Trace read_trace(const std::vector<fs::path>& paths) {
     return std::tie(one.process.start_us, one.id) < std::tie(other.process.start_us, other.id);
   });
   return trace;
+}
+
+}  // namespace
+
+Trace read_trace(const std::vector<fs::path>& paths) {
+  Found found;
+  for (const fs::path& path : paths) find_segments(path, found);
+  return decode_tapes(std::move(found));
+}
+
+Trace read_tapes(const std::vector<fs::path>& files) {
+  Found found;
+  for (const fs::path& file : files) find_segment(file, true, found);
+  return decode_tapes(std::move(found));
 }
 
 }  // namespace ranktape

@@ -18,4 +18,7 @@ struct InputError : std::runtime_error {
 // shortens a tape and is stated in its `loss`. Throws InputError if a path yields no tape at all.
 Trace read_trace(const std::vector<std::filesystem::path>& paths);
 
+// The same for a list of files, of which any may be unreadable.
+Trace read_tapes(const std::vector<std::filesystem::path>& files);
+
 }  // namespace ranktape

@@ -198,7 +198,7 @@ TEST_F(Tapes, RecordsAndFieldsOfALaterReleaseAreSkipped) {
     using namespace std::string_literals;
     for (const std::string& record :
          {"\x01"s, "\x0e\x05unknown definition"s, "\xc8\x01not an event"s,
-          "\x70\x00\x00unknown event"s, "\x30\x00\x00\x02\x04more"s, "\x30\x00\x00\x06"s,
+          "\x70\x00\x00unknown event"s, "\x30\x00\x00\x02\x04\x01more"s, "\x30\x00\x00\x06"s,
           "\x32\x00\x00\x05"s}) {
       segment.append(record);
     }
@@ -251,6 +251,16 @@ TEST(Jobs, RepeatedRanksAreLaterJobsAndBystandersAreNone) {
   EXPECT_EQ(jobs[0].workers[0].tape, &trace.tapes[1]);
   EXPECT_EQ(jobs[1].workers[0].tape, &trace.tapes[2]);
   EXPECT_EQ(jobs[2].recorded_ranks(), std::vector{0});
+}
+
+TEST(Jobs, JobsThatRunSideBySideAreToldByTheirRendezvous) {
+  Trace trace;
+  for (const Identity identity : {Identity{0, 2, 7}, {0, 2, 8}, {1, 2, 8}, {1, 2, 7}}) {
+    trace.tapes.push_back({.events = {{.body = identity}}});
+  }
+  const std::vector<Job> jobs = split_into_jobs(trace);
+  ASSERT_EQ(jobs.size(), 2U);
+  EXPECT_EQ(jobs[0].workers.at(1).tape, &trace.tapes[3]);
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <iostream>
 
 #include "check/check.hpp"
-#include "traces/reader.hpp"
+#include "runtime/launch/trace_folder.hpp"
 #include "traces/writer.hpp"
 
 namespace ranktape {
@@ -40,7 +40,7 @@ std::optional<Report> Follower::check() {
     options.hang_limit = {now_us(), static_cast<std::uint64_t>(*hang_after_seconds_ * 1e6)};
   }
   try {
-    const Trace trace = read_trace({trace_});
+    const Trace trace = read_own_tapes(trace_);
     std::size_t events = 0;
     for (const Tape& tape : trace.tapes) events += tape.events.size();
     if (events > kEventsMax) {

@@ -16,7 +16,6 @@
 #include "runtime/launch/scratch.hpp"
 #include "runtime/launch/trace_folder.hpp"
 #include "runtime/virtual/coordinator.hpp"
-#include "traces/reader.hpp"
 
 namespace ranktape {
 namespace {
@@ -38,6 +37,7 @@ class Launch {
   explicit Launch(const LaunchOptions& options) : options_(options) {}
 
   int run() {
+    const bool had_folder = access(options_.output.c_str(), F_OK) == 0;
     open_trace();
     const fs::path socket = scratch_.path() / "coordinator";
     if (is_virtual()) coordinator_.emplace(socket, options_.seed);
@@ -48,6 +48,7 @@ class Launch {
       job_.emplace(options_.command, environment);
     } catch (const std::system_error& error) {
       if (trace_) trace_->discard();
+      if (trace_ && !had_folder) rmdir(trace_->path().c_str());
       say(error.what());
       return error.code() == std::errc::no_such_file_or_directory ? 127 : 126;
     }
@@ -199,7 +200,7 @@ class Launch {
 
   Verdict check() const {
     try {
-      const Report report = check_trace(read_trace({trace_->path()}));
+      const Report report = check_trace(read_own_tapes(trace_->path()));
       print(report);
       return report.verdict;
     } catch (const std::exception& error) {

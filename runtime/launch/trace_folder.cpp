@@ -78,6 +78,14 @@ fs::path prepare_trace_folder(const fs::path& requested) {
   }
 }
 
+Trace read_own_tapes(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.path().extension() == segment::kExtension) files.push_back(entry.path());
+  }
+  return read_tapes(files);
+}
+
 TraceFolder::TraceFolder(fs::path folder, fs::path spool, const Process& launcher)
     : folder_(std::move(folder)),
       spool_(std::move(spool)),
@@ -149,7 +157,6 @@ void TraceFolder::discard() {
   tape_.reset();
   std::error_code ignored;
   for (const auto& [number, file] : writers_[id_].unsealed) fs::remove(file, ignored);
-  fs::remove(folder_, ignored);  // if that leaves it empty
 }
 
 void TraceFolder::find_segments() {

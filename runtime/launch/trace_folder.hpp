@@ -18,6 +18,9 @@ namespace ranktape {
 // InputError if it holds an earlier run's trace, and std::system_error if it cannot be made.
 std::filesystem::path prepare_trace_folder(const std::filesystem::path& requested);
 
+// Reads the tapes in the folder itself. Its subfolders may hold other runs.
+Trace read_own_tapes(const std::filesystem::path& folder);
+
 class TraceFolder {
  public:
   // Processes write to `spool`. If that is not `folder`, their tapes are copied from it.

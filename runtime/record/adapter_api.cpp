@@ -191,8 +191,8 @@ void ranktape_library(const char* name, const char* version) {
   append([&] { return Library{.name = text_of(name), .version = text_of(version)}; });
 }
 
-void ranktape_identity(int32_t rank, int32_t world_size) {
-  append([&] { return Identity{.rank = rank, .world_size = world_size}; });
+void ranktape_identity(int32_t rank, int32_t world_size, uint64_t rendezvous) {
+  append([&] { return Identity{rank, world_size, rendezvous}; });
 }
 
 uint32_t ranktape_group_join(const char* name, const char* description, const char* backend,
@@ -219,6 +219,10 @@ void ranktape_exception(const char* type, const char* message, ranktape_ref stac
                      .is_interrupt = is_interrupt,
                      .layer = {failed_layer}};
   });
+}
+
+void ranktape_unwinding(const char* type, const char* message, ranktape_ref stack) {
+  append([&] { return Unwinding{text_of(type), text_of(message), {stack}}; });
 }
 
 void ranktape_span_begin(ranktape_ref operation, ranktape_ref stack) {

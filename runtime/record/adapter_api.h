@@ -108,7 +108,9 @@ ranktape_ref ranktape_define_failed_layer(uint32_t model, const char* name, cons
 
 void ranktape_library(const char* name, const char* version);
 
-void ranktape_identity(int32_t rank, int32_t world_size);
+/* `rendezvous` is the same on all ranks of a job, and differs between jobs that run side by side:
+ * a hash of the store's port, say. 0 if there is no such number. */
+void ranktape_identity(int32_t rank, int32_t world_size, uint64_t rendezvous);
 
 /* Call it on members, before they wait for each other. `members` are global ranks. A name is "by
  * order" if it counts the groups made so far. Returns the group's number. */
@@ -122,6 +124,9 @@ void ranktape_exception(const char* type, const char* message, ranktape_ref stac
                         bool is_communication, bool is_interrupt, ranktape_ref failed_layer);
 
 /* ---- Operations ---- */
+
+/* Before a span that begins while the thread handles an exception, or cleans up after one. */
+void ranktape_unwinding(const char* type, const char* message, ranktape_ref stack);
 
 /* The calling thread's NCCL, CUDA and gloo calls between these two carry out the operation. Spans
  * do not nest. */

@@ -15,7 +15,7 @@ int main(void) {
 
   const int32_t members[] = {0};
   API(library)("example", NULL);
-  API(identity)(0, 1);
+  API(identity)(0, 1, 0);
   const uint32_t group = API(group_join)("all", NULL, "gloo", members, 1, false, stack);
   const uint32_t comm = API(gloo_create)(42, 1, 0, stack);
   API(return )(false);

@@ -62,6 +62,17 @@ def finish_process() -> None:
     works.poll_all()
 
 
+def note_unwinding() -> None:
+    """A collective in a `finally` block can hang before the exception is ever printed."""
+    _, error, traceback = sys.exc_info()
+    if isinstance(error, Exception) and not isinstance(error, StopIteration):
+        library.unwinding(
+            library.utf8(type(error).__name__),
+            library.utf8(_message_of(error)[:_MESSAGE_LIMIT]),
+            stacks.define_stack(stacks.places_of_traceback(stacks.entries_of(traceback))),
+        )
+
+
 def _hook_excepthook(original: Function) -> Function:
     def excepthook(*args: Any) -> None:
         _write_uncaught()

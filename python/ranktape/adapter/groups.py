@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import hashlib
 import inspect
 import os
 import sys
@@ -18,7 +17,7 @@ from typing import Any
 import torch
 from torch.distributed import ProcessGroup, distributed_c10d
 
-from . import library, process, stacks, works
+from . import library, process, rendezvous, stacks, works
 from .hooks import Function, guarded, replace
 
 c10d: Any = distributed_c10d  # much of what is needed here is private
@@ -30,9 +29,15 @@ class Group:
     members: tuple[int, ...]  # global ranks
     rank: int  # within the group
     backends: dict[str, str]  # by device type
+    meeting_place: int = rendezvous.UNKNOWN
     number: int = 0  # 0 if it is not on the tape
     comm: int = 0  # gloo's communicator
     has_ended: bool = False
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """The same on every member."""
+        return self.meeting_place, self.name, self.members
 
     @property
     def is_fake(self) -> bool:
@@ -53,8 +58,8 @@ class _State(threading.local):
 
 
 _groups: "weakref.WeakKeyDictionary[ProcessGroup, Group]" = weakref.WeakKeyDictionary()
-_comms_made: collections.Counter[tuple[str, tuple[int, ...]]] = collections.Counter()
-_identities_written: set[tuple[int, int]] = set()
+_comms_made: collections.Counter[tuple[object, ...]] = collections.Counter()
+_identities_written: list[tuple[int, int, int]] = []  # rank, world size, rendezvous
 _this_thread = _State()
 
 
@@ -103,17 +108,18 @@ def _join(
     backend: str,
     members: Sequence[int],
     rank: int,
-    world_size: int | None = None,  # given for the default group
+    meeting_place: int | None = None,  # given for the default group
 ) -> Group:
     config = c10d.BackendConfig(backend)
     backends = {device: str(each) for device, each in config.get_device_backend_map().items()}
     group = Group(name, tuple(members), rank, backends)
     if group.is_fake:
         return group
-    identity = (members[rank], world_size or c10d.get_world_size())
-    if world_size or identity not in _identities_written:
-        _identities_written.add(identity)
-        library.identity(*identity)
+    if meeting_place is not None:
+        _write_identity(rank, len(members), meeting_place)
+    elif not _identities_written:
+        _write_identity(members[rank], c10d.get_world_size(), rendezvous.UNKNOWN)
+    group.meeting_place = _identities_written[-1][-1]
     process.introduce()
     group.number = library.group_join(
         library.utf8(name),
@@ -126,6 +132,11 @@ def _join(
     return group
 
 
+def _write_identity(rank: int, world_size: int, meeting_place: int) -> None:
+    _identities_written.append((rank, world_size, meeting_place))
+    library.identity(rank, world_size, meeting_place)
+
+
 # ---- Gloo's communicators ----
 
 
@@ -133,9 +144,7 @@ def _join(
 def _begin_comm(group: Group | None) -> Group | None:
     if group is None or not group.needs_comm:
         return None
-    same_group = (group.name, group.members)
-    digest = hashlib.blake2b(repr((same_group, _comms_made[same_group])).encode(), digest_size=8)
-    key = int.from_bytes(digest.digest(), "little")
+    key = rendezvous.key_of(group.identity, _comms_made[group.identity])
     group.comm = library.gloo_create(key, len(group.members), group.rank, stacks.current_stack())
     return group
 
@@ -145,7 +154,7 @@ def _finish_comm(group: Group | None, raised: bool) -> None:
     if group is not None:
         library.call_return(raised)
         if not raised:  # a rank that tries again must meet those that try for the first time
-            _comms_made[group.name, group.members] += 1
+            _comms_made[group.identity] += 1
 
 
 class _MakingComm:
@@ -178,12 +187,12 @@ def _hook_gloo_constructor(original: Function) -> Function:
 
 
 def _hook_rendezvous(original: Function) -> Function:
-    def rendezvous(*args: Any, **kwargs: Any) -> Any:
+    def meet(*args: Any, **kwargs: Any) -> Any:
         steps = original(*args, **kwargs)  # a generator, which has not waited yet
         _this_thread.at_rendezvous = _join_at_rendezvous(sys._getframe(1))
         return steps
 
-    return rendezvous
+    return meet
 
 
 @guarded
@@ -203,7 +212,8 @@ def _join_at_rendezvous(caller: FrameType) -> Group | None:
     rank, size = setting("rank"), setting("world_size")
     if not 0 <= rank < size:
         return None
-    return _join(given["group_name"], "default_pg", given["backend"], range(size), rank, size)
+    place = rendezvous.of_url(given["init_method"])
+    return _join(given["group_name"], "default_pg", given["backend"], range(size), rank, place)
 
 
 def _hook_new_group(original: Function) -> Function:
@@ -234,7 +244,7 @@ def _join_new_group(helper: Function, args: Any, kwargs: Any) -> Group | None:
     description, backend = given.get("group_desc"), given["backend"]
     if members:
         return _join(name, description, backend, members, rank)
-    return _join(name, description, backend, range(size), rank, size)
+    return _join(name, description, backend, range(size), rank, rendezvous.of_store(given["store"]))
 
 
 @guarded

@@ -76,8 +76,9 @@ define_failed_layer = _bind(
 )
 
 library = _bind("library", None, _TEXT, _TEXT)
-identity = _bind("identity", None, c_int32, c_int32)
+identity = _bind("identity", None, c_int32, c_int32, c_uint64)
 group_join = _bind("group_join", _NUMBER, _TEXT, _TEXT, _TEXT, *_ARRAY, c_bool, _REF)
+unwinding = _bind("unwinding", None, _TEXT, _TEXT, _REF)
 exception = _bind("exception", None, _TEXT, _TEXT, _REF, c_bool, c_bool, _REF)
 
 span_begin = _bind("span_begin", None, _REF, _REF)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.distributed import ProcessGroup, Work
 
-from . import groups, library, models, process, signatures, stacks, works
+from . import exceptions, groups, library, models, process, signatures, stacks, works
 from .hooks import Function, guarded, hide_from_compiler, is_from_signal
 from .signatures import OPERATORS, Operator
 from .tensors import tensors_in
@@ -95,6 +95,7 @@ def _begin(
     models.flush()
     works.poll_some()
     stack = stacks.current_stack()
+    exceptions.note_unwinding()
 
     # Python looks for signals after a call, so each flag is set before the call that it notes.
     span.is_open = _this_thread.is_in_span = True
