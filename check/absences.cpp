@@ -44,7 +44,10 @@ class AbsenceAnalysis {
     // A rank with only a receive posted may well be running, but any other rank is a likelier root.
     if (!is_explained && !report_stall(false) && !report_stall(true)) report_mutual_wait();
     for (const Wait& wait : waits_) {
-      if (reported_.contains(&wait)) continue;
+      const bool lacks_a_tape = std::any_of(
+          wait.missing.begin(), wait.missing.end(),
+          [](const Wait::Missing& each) { return each.rank >= 0 && !is_fully_recorded(each); });
+      if (reported_.contains(&wait) || lacks_a_tape) continue;  // that loss is reported already
       const Ranks missing = wait.missing_ranks();
       diagnosis_.unknowns.push_back(
           fmt::format("{} on {} ({}) had no answer yet from {}", wait.waiters.front().name,

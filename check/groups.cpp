@@ -9,9 +9,12 @@
 namespace ranktape {
 namespace {
 
-// Until a span reaches its library, the framework may still reject it.
-bool takes_part(const Span& span, const History& history) {
-  return span.reached_library || (span.end ? !span.raised : history.is_over);
+// Until a span reaches its library, the framework may still reject it, and we cannot tell which
+// of two backends it is for.
+bool takes_part(const Span& span, const History& history, const Group& group) {
+  if (span.reached_library) return true;
+  if (span.end) return !span.raised;
+  return history.is_over && history.tape().loss.empty() && !group.on_host;
 }
 
 Group& side_of(Group& group, bool is_on_host) {
@@ -48,7 +51,7 @@ Groups::Groups(const Catalog& catalog, const std::deque<History>& histories) {
     for (const Span& span : history.spans) {
       const Operation& operation = catalog[span.operation];
       const auto found = by_number_.find({history.id, operation.group});
-      if (found == by_number_.end() || !takes_part(span, history) ||
+      if (found == by_number_.end() || !takes_part(span, history, *found->second.first) ||
           is_point_to_point(operation.signature.function)) {
         continue;
       }
