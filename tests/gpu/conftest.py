@@ -1,9 +1,7 @@
 """Gives the tests of this folder a real GPU. tests/test_gpu_suite.py gives them a virtual one."""
 
-import os
 import shutil
 import time
-from pathlib import Path
 
 import pytest
 from gpu.machine import Machine
@@ -20,6 +18,6 @@ def machine(request, run, root, job_python):
         run_command=run,
         ranktape=request.getfixturevalue("ranktape_path"),
         python=job_python,
-        tapes=Path(os.environ.get("OUT") or root / "build" / "gpu-tapes"),
+        tapes=root / "build" / "gpu-tapes",
         deadline=time.monotonic() + SUITE_SECONDS,
     )
