@@ -222,8 +222,8 @@ class AbsenceAnalysis {
     }
     add_last_calls(stalled, finding);
     add_waiters(evidence_, *longest, candidate);
-    finding.notes.push_back(fmt::format("{} alive, and in no call that waits for another rank",
-                                        agree(stalled, "it was", "they were")));
+    finding.notes.push_back(fmt::format("{} {} alive, and in no call that waits for another rank",
+                                        name_ranks(stalled), agree(stalled, "was", "were")));
     if (!is_hang) {
       finding.severity = Severity::warning;
       finding.notes.emplace_back("the job was interrupted, so this may have been only slow");

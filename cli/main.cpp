@@ -17,7 +17,7 @@ struct Command {
 
 constexpr std::array kCommands{
     Command{"record", "Run a job, record its calls and check them", add_record},
-    Command{"sim", "The same, on virtual GPUs", add_sim},
+    Command{"sim", "Run a job on virtual GPUs, record its calls and check them", add_sim},
     Command{"check", "Say where a trace's ranks first disagreed, and why", add_check},
     Command{"show", "Print the ranks' calls side by side", add_show},
     Command{"replay", "Run a trace again, on the simulated machine or on GPUs", add_replay},

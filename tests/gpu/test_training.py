@@ -54,13 +54,17 @@ def test_a_healthy_job_replays_on_the_gpu(machine, healthy, events):
     assert report["digest"] == machine.virtual_twin().replay(trace)["digest"]
 
 
-def test_validation_on_rank_0_alone_is_found(machine, torchrun, root, check):
+def test_validation_on_rank_0_alone_is_found(machine, torchrun, root, check, events):
     script = root / "examples" / "rank0_validation" / "broken.py"
     job = torchrun(2, *machine.sharing_python(), script)
     flags = ["--stop-on-error", "--hang-after", 30]
     result = machine.record("ddp_rank0_validation", *job, flags=flags)
     assert result.status != 0
     assert result.survivors == []
+
+    # The example falls back to gloo if it finds no GPU, and that must not pass for a GPU's result.
+    created = [event for event in events(result.folder / "trace") if event["event"] == "CommCreate"]
+    assert {event["backend"] for event in created} == {"nccl"}
 
     [finding] = check(result.folder / "trace")["findings"]
     assert (finding["code"], finding["evidence"]) == ("collective-mismatch", "observed")
