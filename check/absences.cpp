@@ -70,8 +70,7 @@ class AbsenceAnalysis {
       if (missing.is_held && !evidence_.standstill.deadlocks.empty()) continue;
       // One that gave up waiting for a third rank is an echo of that.
       const auto own = own_waits_.find(missing.history);
-      if (own != own_waits_.end() && own->second->gave_up_us() && missing.history->exit_status != 0)
-        continue;
+      if (own != own_waits_.end() && own->second->gave_up_us()) continue;
       (missing.history->exit_status == 0 ? gone : failed).push_back(missing.rank);
     }
     // Those that left after the waiters had timed out were slow, and did not skip the call.
@@ -149,12 +148,25 @@ class AbsenceAnalysis {
     }
   }
 
-  // When the wait became a hang: a waiter timed out, or the user's limit
-  // passed. A rank that is merely slow never gets that far.
+  // A waiter also gives up when it loses a peer, and then a rank that is late is not the reason.
+  static bool had_all_its_peers(const Wait& wait, std::uint64_t at_us) {
+    const auto was_alive = [&](const History& history) {
+      return history.end_us.value_or(at_us) >= at_us;
+    };
+    return std::all_of(wait.waiters.begin(), wait.waiters.end(),
+                       [&](const CallView& call) { return was_alive(*call.history); }) &&
+           std::all_of(wait.missing.begin(), wait.missing.end(), [&](const Wait::Missing& each) {
+             return is_fully_recorded(each) && was_alive(*each.history);
+           });
+  }
+
+  // When the wait became a hang: a waiter timed out, or the user's limit passed. A rank that is
+  // merely slow never gets that far.
   std::optional<std::uint64_t> hang_us(const Wait& wait) const {
     const std::uint64_t since = wait.since_us();
     const History& waiter = *wait.waiters.front().history;
-    if (const auto gave_up = wait.gave_up_us()) return gave_up;
+    const std::optional<std::uint64_t> gave_up = wait.gave_up_us();
+    if (gave_up && had_all_its_peers(wait, *gave_up)) return gave_up;
     if (waiter.stop != nullptr && waiter.stop->reason == StopReason::hang) return waiter.stop_us;
     const auto& limit = evidence_.options.hang_limit;
     if (limit && since + limit->patience_us <= limit->now_us) return limit->now_us;

@@ -87,6 +87,17 @@ TEST_P(Absent, OnlyTheEndOfAChainOfWaitsIsBlamed) {
   expect_error(job.check(), "rank-stalled", {2});
 }
 
+TEST_P(Absent, ALateRankIsNotBlamedForAnotherRanksLoss) {
+  job.enter({0, 1}, {});
+  job.pass_seconds(3);
+  job.exit({1}, {.signal = SIGTERM});
+  job.raise(0, "Connection closed by peer", true);
+  job.exit({2}, {.signal = SIGTERM});
+  expect_no_finding(job.check(), Verdict::inconclusive);
+  job.trace.tapes.erase(job.trace.tapes.begin() + 1);
+  expect_no_finding(job.check(), Verdict::inconclusive);
+}
+
 TEST_P(Absent, AnInterruptBlamesNobody) {
   job.enter({0, 1}, {});
   job.pass_seconds(60);
