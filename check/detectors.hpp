@@ -7,6 +7,9 @@ namespace ranktape {
 
 void find_setup_faults(const Evidence& evidence, Diagnosis& diagnosis);
 void find_layout_mismatches(const Evidence& evidence, Diagnosis& diagnosis);
+void find_sharding_mismatches(const Evidence& evidence, Diagnosis& diagnosis);
+void find_unused_parameters(const Evidence& evidence, Diagnosis& diagnosis);
+void find_replica_drift(const Evidence& evidence, Diagnosis& diagnosis);
 void find_changed_models(const Evidence& evidence, Diagnosis& diagnosis);
 void find_call_mismatches(const Evidence& evidence, Diagnosis& diagnosis);
 void find_deadlocks(const Evidence& evidence, Diagnosis& diagnosis);

@@ -23,6 +23,12 @@ Group& side_of(Group& group, bool is_on_host) {
 
 }  // namespace
 
+std::size_t Group::Member::position_at(EventIndex index) const {
+  return std::partition_point(collectives.begin(), collectives.end(),
+                              [&](const Span* span) { return span->begin < index; }) -
+         collectives.begin();
+}
+
 std::string Group::label() const {
   if (definition->description == "default_pg") return "the default process group";
   const bool is_described =

@@ -17,6 +17,9 @@ struct Group {
     const History* history = nullptr;  // null if that rank has not joined
     EventIndex join = 0;
     std::vector<const Span*> collectives;
+
+    // How many of them began before the event at `index`.
+    std::size_t position_at(EventIndex index) const;
   };
 
   const ProcessGroup* definition = nullptr;

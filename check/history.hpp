@@ -37,6 +37,12 @@ struct History {
   std::uint64_t call_count = 0;             // spans, and the calls outside them
   std::uint64_t bare_collective_count = 0;  // those that bypassed the framework
 
+  // Each thread's latest wait in the store, if it has had no answer, or raised and ended the rank.
+  std::vector<EventIndex> store_waits;
+  // The launcher's latest look at the process, unless the process has moved on since.
+  const Event* sighting = nullptr;
+
+  std::optional<EventIndex> exit_call;  // the ExitCalled that ended it
   std::optional<EventIndex> exception;
   std::optional<std::int32_t> exit_status;
   std::int32_t signal = 0;

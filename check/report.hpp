@@ -64,8 +64,11 @@ struct Report {
   std::uint64_t calls = 0;
   bool has_loss = false;
   bool is_virtual = false;
-  std::vector<Finding> findings;      // root cause first
-  std::vector<std::string> unknowns;  // what this evidence cannot settle
+  std::vector<Finding> findings;       // root cause first
+  std::vector<std::string> unknowns;   // what this evidence cannot settle
+  std::vector<std::string> notices;    // what was not watched, and does not change the verdict
+  std::uint64_t samples_compared = 0;  // moments at which replicas' fingerprints were compared
+  bool is_at_rest = false;             // every rank has ended, or waits in a call
 
   struct Replay {
     std::string back_end;  // "sim", "gpu" or "virtual-gpu"

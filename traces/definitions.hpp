@@ -16,6 +16,17 @@ struct Text {
   RANKTAPE_RECORD(2, value)
 };
 
+struct Names {
+  std::vector<Ref<Text>> names;
+  RANKTAPE_RECORD(10, names)
+};
+
+struct Setting {
+  std::string name;
+  std::string value;
+  RANKTAPE_FIELDS(name, value)
+};
+
 struct Frame {
   std::string file;        // an absolute path where there is one
   std::uint32_t line = 0;  // from 1; 0 when not known
@@ -63,7 +74,8 @@ struct LayoutEntry {
   bool is_buffer = false;
   bool requires_grad = false;
   bool is_replicated = false;  // the wrapper broadcasts or reduces it, so ranks must agree
-  RANKTAPE_FIELDS(name, tensor, is_buffer, requires_grad, is_replicated)
+  Ref<Text> placement;         // in a ModelSharded, how the group holds it: "Shard(0)", "Replicate"
+  RANKTAPE_FIELDS(name, tensor, is_buffer, requires_grad, is_replicated, placement)
 };
 
 struct Layout {
@@ -93,6 +105,6 @@ struct FailedLayer {
 };
 
 using Definition =
-    std::variant<Text, Frame, Stack, Tensor, Operation, Layout, ProcessGroup, FailedLayer>;
+    std::variant<Text, Frame, Stack, Tensor, Operation, Layout, ProcessGroup, FailedLayer, Names>;
 
 }  // namespace ranktape

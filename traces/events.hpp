@@ -285,7 +285,8 @@ struct ModelInput {
   bool is_training = true;
   bool is_grad_enabled = true;
   Ref<Stack> stack;
-  RANKTAPE_RECORD(54, model, tensors, is_training, is_grad_enabled, stack)
+  bool syncs_gradients = true;  // false under no_sync
+  RANKTAPE_RECORD(54, model, tensors, is_training, is_grad_enabled, stack, syncs_gradients)
 };
 
 // The wrapper cut the latest input's tensor number `input` into one piece per device.
@@ -316,6 +317,107 @@ struct Unwinding {
   RANKTAPE_RECORD(57, type, message, stack)
 };
 
+// The line that ends the process on purpose, as sys.exit does. It may yet be caught.
+struct ExitCalled {
+  Ref<Stack> stack;
+  RANKTAPE_RECORD(58, stack)
+};
+
+// The part of a model that one group shards or replicates, with each tensor's whole shape. Models
+// are numbered together with those of ModelWrapped.
+struct ModelSharded {
+  std::uint32_t model = 0;
+  Ref<Text> wrapper;  // "fully_shard"
+  std::uint32_t group = 0;
+  Ref<Layout> layout;
+  Ref<Stack> stack;
+  RANKTAPE_RECORD(59, model, wrapper, group, layout, stack)
+};
+
+// The thread waits for keys in the framework's store, until its StoreAnswer.
+struct StoreWait {
+  std::vector<std::string> keys;
+  bool is_jobs_own = false;  // the store at which the job's ranks met
+  Ref<Stack> stack;
+  RANKTAPE_RECORD(60, keys, is_jobs_own, stack)
+};
+
+struct StoreAnswer {
+  bool raised = false;
+  RANKTAPE_RECORD(61, raised)
+};
+
+struct StoreSet {
+  std::string key;
+  RANKTAPE_RECORD(62, key)
+};
+
+// ---- Training ----
+
+// Any thread's spans up to the BackwardEnd are part of this backward pass.
+struct BackwardBegin {
+  Ref<Stack> stack;
+  RANKTAPE_RECORD(96, stack)
+};
+
+struct BackwardEnd {
+  bool raised = false;
+  RANKTAPE_RECORD(97, raised)
+};
+
+// The latest backward pass gave these trained parameters no gradient.
+struct GradientsMissing {
+  std::uint32_t model = 0;
+  std::uint32_t group = 0;
+  Ref<Names> parameters;
+  // True if the group's next collective reduces the others without them. False if the wrapper
+  // waits for them; an event with no names then says that a later pass supplied them.
+  bool is_left_out = false;
+  RANKTAPE_RECORD(98, model, group, parameters, is_left_out)
+};
+
+// The settings that differ from what the tape last gave this optimizer.
+struct OptimizerSettings {
+  std::uint32_t optimizer = 0;  // from 1
+  std::vector<Setting> changes;
+  Ref<Stack> stack;  // the line that changed them; none if that was only noticed later
+  RANKTAPE_RECORD(99, optimizer, changes, stack)
+};
+
+// An optimizer is about to update parameters of this model.
+struct OptimizerStep {
+  std::uint32_t optimizer = 0;
+  std::uint32_t model = 0;
+  Ref<Stack> stack;
+  RANKTAPE_RECORD(100, optimizer, model, stack)
+};
+
+// Saved values were copied into the model.
+struct WeightsLoaded {
+  std::uint32_t model = 0;
+  Ref<Stack> stack;
+  RANKTAPE_RECORD(101, model, stack)
+};
+
+enum class Subject : std::uint8_t { parameters, gradients, optimizer_state };
+
+// These tensors, of which each member of the group holds a replica, are fingerprinted as they are
+// at this point of their stream. The answer is a later Fingerprints.
+struct Sample {
+  std::uint32_t model = 0;
+  std::uint32_t group = 0;
+  Subject subject = Subject::parameters;
+  Ref<Names> tensors;
+  bool is_final = false;  // the model, or the process, is ending
+  RANKTAPE_RECORD(102, model, group, subject, tensors, is_final)
+};
+
+struct Fingerprints {
+  EventIndex sample = 0;
+  std::vector<std::uint64_t> values;  // one for each of its tensors
+  RANKTAPE_RECORD(103, sample, values)
+};
+
 // ---- The process and the recording ----
 
 // A library that this recording observes: "nccl", "cuda", "torch", "python".
@@ -344,6 +446,12 @@ struct Exit {
   RANKTAPE_RECORD(67, status, signal)
 };
 
+// Something that this recording does not watch. Unlike a Gap, it hides no call.
+struct Notice {
+  std::string what;
+  RANKTAPE_RECORD(68, what)
+};
+
 // ---- On the launcher's tape ----
 
 struct ProcessGone {
@@ -366,6 +474,25 @@ struct JobEnd {
   RANKTAPE_RECORD(82, status, signal)
 };
 
+enum class Activity : std::uint8_t {
+  unknown,
+  running,
+  sleeping,
+  in_disk_wait,
+  stopped,   // by a signal or a debugger
+  crashing,  // it has had a fatal signal
+};
+
+// Where the launcher, looking from outside, saw a process whose tape had gone quiet.
+struct Sighting {
+  std::uint64_t tape = 0;
+  EventIndex events = 0;  // that tape's length; the sighting is out of date once it has grown
+  Activity activity = Activity::unknown;
+  Ref<Stack> stack;       // its main thread's, or the crashing one's; none if it could not be read
+  bool is_alone = false;  // it is known to have no other Python thread and no child process
+  RANKTAPE_RECORD(83, tape, events, activity, stack, is_alone)
+};
+
 // An event of a later release. It keeps its position, so that event indexes stay right.
 struct Unknown {
   RANKTAPE_RECORD(191)
@@ -377,7 +504,9 @@ using EventBody =
                  EventDestroy, StreamWait, Synchronize, QueryDone, Copy, Work, Free, Identity,
                  GroupJoin, SpanBegin, SpanEnd, ModelWrapped, ModelChanged, ModelInput,
                  InputScattered, Exception, Unwinding, Library, Unmodelled, Gap, Exit, ProcessGone,
-                 JobStop, JobEnd>;
+                 JobStop, JobEnd, ExitCalled, ModelSharded, StoreWait, StoreAnswer, StoreSet,
+                 BackwardBegin, BackwardEnd, GradientsMissing, OptimizerSettings, OptimizerStep,
+                 WeightsLoaded, Sample, Fingerprints, Notice, Sighting>;
 
 struct Event {
   ThreadId thread = 0;

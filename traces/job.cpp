@@ -42,7 +42,7 @@ Candidate survey(const Tape& tape) {
       if (!own.empty() && made->size > own.front()->size) own.clear();
       if (own.empty() || made->key == own.front()->key) own.push_back(made);
     }
-    has_model |= event.as<ModelWrapped>() != nullptr;
+    has_model |= event.as<ModelWrapped>() != nullptr || event.as<ModelSharded>() != nullptr;
     candidate.has_failed |= event.as<Exception>() != nullptr;
     candidate.takes_part |= event.as<Call>() != nullptr || event.as<Unmodelled>() != nullptr;
   }

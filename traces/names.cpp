@@ -43,4 +43,12 @@ std::string_view name_of(StopReason value) {
   return pick(value, {"interrupted", "fault", "hang", "simulator_limit"});
 }
 
+std::string_view name_of(Subject value) {
+  return pick(value, {"parameters", "gradients", "optimizer_state"});
+}
+
+std::string_view name_of(Activity value) {
+  return pick(value, {"unknown", "running", "sleeping", "in_disk_wait", "stopped", "crashing"});
+}
+
 }  // namespace ranktape

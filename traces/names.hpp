@@ -15,5 +15,7 @@ std::string_view name_of(Target value);
 std::string_view name_of(Memory value);
 std::string_view name_of(WorkKind value);
 std::string_view name_of(StopReason value);
+std::string_view name_of(Subject value);
+std::string_view name_of(Activity value);
 
 }  // namespace ranktape

@@ -12,12 +12,6 @@ namespace ranktape {
 
 enum class Role : std::uint8_t { worker, launcher };
 
-struct Setting {
-  std::string name;
-  std::string value;
-  RANKTAPE_FIELDS(name, value)
-};
-
 // Who wrote a tape. It opens every segment.
 struct Process {
   Role role = Role::worker;

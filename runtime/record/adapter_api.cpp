@@ -2,74 +2,17 @@
 
 #include <algorithm>
 #include <array>
-#include <exception>
-#include <span>
-#include <string>
 #include <string_view>
-#include <vector>
 
 #include "runtime/record/adapter_api_numbers.hpp"
-#include "runtime/record/recorder.hpp"
+#include "runtime/record/adapter_api_support.hpp"
 
-namespace ranktape {
+namespace ranktape::adapter_api {
 namespace {
 
 static_assert(RANKTAPE_NO_PEER == kNoPeer && RANKTAPE_UNKNOWN_COUNT == kUnknownCount);
 
 TapeCounter group_counter;
-TapeCounter model_counter;
-
-// Copying the arguments can throw, and no exception may cross into C.
-template <class Action>
-auto if_active(Action action) noexcept {
-  using Value = decltype(action());
-  try {
-    if (recorder::is_active()) return action();
-  } catch (const std::exception& error) {
-    recorder::stop(error.what());
-  }
-  return Value();
-}
-
-template <class Make>
-ranktape_ref define(Make make) noexcept {
-  return if_active([&] { return recorder::intern_any(make()); });
-}
-
-template <class Make>
-void append(Make make) noexcept {
-  if_active([&] { recorder::append(make()); });
-}
-
-// For an event that introduces an object.
-template <class Make>
-std::uint32_t append_numbered(std::uint32_t number, Make make) noexcept {
-  return if_active([&] { return recorder::append(make(number)) ? number : 0; });
-}
-
-std::string_view view_of(const char* text) { return text == nullptr ? "" : text; }
-
-std::string string_of(const char* text) { return std::string(view_of(text)); }
-
-Ref<Text> text_of(const char* text) { return recorder::intern(Text{string_of(text)}); }
-
-template <class T>
-std::span<const T> span_of(const T* items, std::size_t count) {
-  return {items, items == nullptr ? 0 : count};
-}
-
-template <class T>
-std::vector<T> vector_of(const T* items, std::size_t count) {
-  const auto span = span_of(items, count);
-  return {span.begin(), span.end()};
-}
-
-template <class T>
-std::vector<Ref<T>> refs_of(const ranktape_ref* refs, std::size_t count) {
-  std::vector<Ref<T>> result;
-  for (const ranktape_ref ref : span_of(refs, count)) result.push_back({ref});
-  return result;
-}
 
 // The inverse of name_of.
 template <class Enum>
@@ -95,9 +38,10 @@ Signature signature_of(const ranktape_signature* signature) {
 }
 
 }  // namespace
-}  // namespace ranktape
+}  // namespace ranktape::adapter_api
 
 using namespace ranktape;
+using namespace ranktape::adapter_api;
 
 bool ranktape_is_active(void) { return recorder::is_active(); }
 
@@ -107,6 +51,10 @@ void ranktape_stop(const char* reason) { recorder::stop(view_of(reason)); }
 
 void ranktape_unmodelled(const char* what) {
   append([&] { return Unmodelled{string_of(what)}; });
+}
+
+void ranktape_notice(const char* what) {
+  append([&] { return Notice{string_of(what)}; });
 }
 
 ranktape_ref ranktape_define_text(const char* text) {
@@ -159,7 +107,16 @@ ranktape_ref ranktape_define_operation(const char* name, uint32_t group,
   });
 }
 
+ranktape_ref ranktape_define_names(const ranktape_ref* texts, size_t text_count) {
+  return define([&] { return Names{refs_of<Text>(texts, text_count)}; });
+}
+
 ranktape_ref ranktape_define_layout(const ranktape_layout_entry* entries, size_t entry_count) {
+  return ranktape_define_sharded_layout(entries, entry_count, nullptr);
+}
+
+ranktape_ref ranktape_define_sharded_layout(const ranktape_layout_entry* entries,
+                                            size_t entry_count, const ranktape_ref* placements) {
   return define([&] {
     Layout layout;
     for (const ranktape_layout_entry& entry : span_of(entries, entry_count)) {
@@ -168,7 +125,8 @@ ranktape_ref ranktape_define_layout(const ranktape_layout_entry* entries, size_t
            .tensor = {entry.tensor},
            .is_buffer = (entry.flags & RANKTAPE_ENTRY_IS_BUFFER) != 0,
            .requires_grad = (entry.flags & RANKTAPE_ENTRY_REQUIRES_GRAD) != 0,
-           .is_replicated = (entry.flags & RANKTAPE_ENTRY_IS_REPLICATED) != 0});
+           .is_replicated = (entry.flags & RANKTAPE_ENTRY_IS_REPLICATED) != 0,
+           .placement = {placements == nullptr ? 0 : placements[layout.entries.size()]}});
     }
     return layout;
   });
@@ -221,6 +179,27 @@ void ranktape_exception(const char* type, const char* message, ranktape_ref stac
   });
 }
 
+void ranktape_exit_called(ranktape_ref stack) {
+  append([&] { return ExitCalled{{stack}}; });
+}
+
+void ranktape_store_wait(const char* const* keys, size_t key_count, bool is_jobs_own,
+                         ranktape_ref stack) {
+  append([&] {
+    StoreWait wait{.is_jobs_own = is_jobs_own, .stack = {stack}};
+    for (const char* key : span_of(keys, key_count)) wait.keys.push_back(string_of(key));
+    return wait;
+  });
+}
+
+void ranktape_store_answer(bool raised) {
+  append([&] { return StoreAnswer{raised}; });
+}
+
+void ranktape_store_set(const char* key) {
+  append([&] { return StoreSet{string_of(key)}; });
+}
+
 void ranktape_unwinding(const char* type, const char* message, ranktape_ref stack) {
   append([&] { return Unwinding{text_of(type), text_of(message), {stack}}; });
 }
@@ -264,40 +243,4 @@ void ranktape_gloo_complete(uint64_t call, int32_t source) {
 
 void ranktape_return(bool raised) {
   append([&] { return Return{raised ? Result::raised : Result::success}; });
-}
-
-uint32_t ranktape_model_wrapped(const char* wrapper, uint32_t group, ranktape_ref layout,
-                                ranktape_ref stack) {
-  return append_numbered(model_counter.next(), [&](std::uint32_t model) {
-    return ModelWrapped{.model = model,
-                        .wrapper = text_of(wrapper),
-                        .group = group,
-                        .layout = {layout},
-                        .stack = {stack}};
-  });
-}
-
-void ranktape_model_changed(uint32_t model, ranktape_ref layout, ranktape_ref stack) {
-  append([&] { return ModelChanged{.model = model, .layout = {layout}, .stack = {stack}}; });
-}
-
-void ranktape_model_input(uint32_t model, const ranktape_ref* tensors, size_t tensor_count,
-                          bool is_training, bool is_grad_enabled, ranktape_ref stack) {
-  append([&] {
-    return ModelInput{.model = model,
-                      .tensors = refs_of<Tensor>(tensors, tensor_count),
-                      .is_training = is_training,
-                      .is_grad_enabled = is_grad_enabled,
-                      .stack = {stack}};
-  });
-}
-
-void ranktape_input_scattered(uint32_t model, uint32_t input, int32_t dimension,
-                              const ranktape_ref* pieces, size_t piece_count) {
-  append([&] {
-    return InputScattered{.model = model,
-                          .input = input,
-                          .dimension = dimension,
-                          .pieces = refs_of<Tensor>(pieces, piece_count)};
-  });
 }

@@ -37,6 +37,9 @@ void ranktape_stop(const char* reason);
 /* The framework did something that may communicate and that these functions cannot express. */
 void ranktape_unmodelled(const char* what);
 
+/* The recording does not watch something, but misses no call. Reports repeat the text. */
+void ranktape_notice(const char* what);
+
 /* ---- Definitions ----
  *
  * Equal values get equal references, and cost no tape until an event cites them. References stay
@@ -71,6 +74,8 @@ typedef struct ranktape_layout_entry {
 
 ranktape_ref ranktape_define_text(const char* text);
 
+ranktape_ref ranktape_define_names(const ranktape_ref* texts, size_t text_count);
+
 /* `source` is the text of the line, and the columns are byte offsets into it, or both 0. */
 ranktape_ref ranktape_define_frame(const char* file, uint32_t line, const char* function,
                                    bool is_user, const char* source, uint32_t column_begin,
@@ -94,6 +99,10 @@ ranktape_ref ranktape_define_operation(const char* name, uint32_t group,
 
 /* Parameters in the model's order, then buffers. */
 ranktape_ref ranktape_define_layout(const ranktape_layout_entry* entries, size_t entry_count);
+
+/* For ranktape_model_sharded. `placements` holds a text for each entry, or 0 where not known. */
+ranktape_ref ranktape_define_sharded_layout(const ranktape_layout_entry* entries,
+                                            size_t entry_count, const ranktape_ref* placements);
 
 /* The layer that was running when an exception was raised. `model` may be 0. The layer needs
  * `expected_size` (-1: not known) in one dimension of its input: 1 is the second, -1 the last. */
@@ -122,6 +131,19 @@ uint32_t ranktape_group_join(const char* name, const char* description, const ch
  */
 void ranktape_exception(const char* type, const char* message, ranktape_ref stack,
                         bool is_communication, bool is_interrupt, ranktape_ref failed_layer);
+
+/* The line that is about to end the process on purpose. */
+void ranktape_exit_called(ranktape_ref stack);
+
+/* ---- The store ---- */
+
+/* Before the thread waits for keys. The store `is_jobs_own` if the job's ranks met at it. */
+void ranktape_store_wait(const char* const* keys, size_t key_count, bool is_jobs_own,
+                         ranktape_ref stack);
+void ranktape_store_answer(bool raised);
+
+/* Before the key is set. */
+void ranktape_store_set(const char* key);
 
 /* ---- Operations ---- */
 
@@ -171,6 +193,73 @@ void ranktape_model_input(uint32_t model, const ranktape_ref* tensors, size_t te
 /* The wrapper cut tensor number `input` of the latest forward pass into one piece per device. */
 void ranktape_input_scattered(uint32_t model, uint32_t input, int32_t dimension,
                               const ranktape_ref* pieces, size_t piece_count);
+
+/* The part of a model that `group` shards or replicates, with each tensor's whole shape. Call it
+ * once for each such group, before the wrapper communicates: first with `model` 0, and then with
+ * the number that it returned. */
+uint32_t ranktape_model_sharded(uint32_t model, const char* wrapper, uint32_t group,
+                                ranktape_ref layout, ranktape_ref stack);
+
+/* ---- Training ---- */
+
+/* As ranktape_model_input, for a pass whose gradients stay local, as under no_sync. */
+void ranktape_model_input_unsynced(uint32_t model, const ranktape_ref* tensors, size_t tensor_count,
+                                   bool is_training, bool is_grad_enabled, ranktape_ref stack);
+
+/* Around each outermost backward pass. */
+void ranktape_backward_begin(ranktape_ref stack);
+void ranktape_backward_end(bool raised);
+
+/* These trained parameters got no gradient. Each `is_left_out` if the group's next collective
+ * reduces the others without it. Otherwise the wrapper waits for them, and a call with `names` 0
+ * says that a later pass has supplied them. */
+void ranktape_gradients_missing(uint32_t model, uint32_t group, ranktape_ref names,
+                                bool is_left_out);
+
+/* The settings that changed since the last call for this optimizer, which the caller numbers from
+ * 1. `stack` is 0 if the change was only noticed later. */
+void ranktape_optimizer_settings(uint32_t optimizer, const char* const* names,
+                                 const char* const* values, size_t count, ranktape_ref stack);
+
+/* The optimizer is about to update parameters of the model. */
+void ranktape_optimizer_step(uint32_t optimizer, uint32_t model, ranktape_ref stack);
+
+void ranktape_weights_loaded(uint32_t model, ranktape_ref stack);
+
+/* ---- Fingerprints ---- */
+
+enum {
+  RANKTAPE_SUBJECT_PARAMETERS = 0,
+  RANKTAPE_SUBJECT_GRADIENTS = 1,
+  RANKTAPE_SUBJECT_OPTIMIZER_STATE = 2
+};
+
+#define RANKTAPE_ON_HOST (-1)
+
+/* Tensors of which every member of the group holds a replica. */
+typedef struct ranktape_sample {
+  uint32_t model;
+  uint32_t group;
+  uint32_t subject;
+  ranktape_ref names; /* one for each tensor */
+  bool is_final;      /* the model, or the process, is ending */
+  int32_t device;     /* a CUDA ordinal, or RANKTAPE_ON_HOST */
+  void* stream;       /* a cudaStream_t of that device */
+} ranktape_sample;
+
+typedef struct ranktape_region {
+  const void* address;
+  uint64_t bytes;
+} ranktape_region;
+
+/* Call it before the job makes an NCCL communicator, since the kernel cannot safely be loaded
+ * later. False if the user has turned fingerprints off. */
+bool ranktape_enable_fingerprints(void);
+
+/* Host memory is read before this returns. Device memory is read by work that this adds to the
+ * stream, and that nobody waits for. Ranks must choose the same moments. */
+void ranktape_fingerprint(const ranktape_sample* sample, const ranktape_region* regions,
+                          size_t region_count);
 
 #pragma GCC visibility pop
 

@@ -38,6 +38,10 @@ def refs(items: Sequence[Ref]) -> tuple[Any, int]:
     return array(c_uint32, items)
 
 
+def texts(items: Sequence[str]) -> tuple[Any, int]:
+    return (c_char_p * len(items))(*map(utf8, items)), len(items)
+
+
 def sizes(items: Sequence[int]) -> tuple[Any, int]:
     return array(c_int64, items)
 
@@ -64,13 +68,16 @@ is_active = _bind("is_active", c_bool)
 has_tape = _bind("has_tape", c_bool)
 stop = _bind("stop", None, _TEXT)
 unmodelled = _bind("unmodelled", None, _TEXT)
+notice = _bind("notice", None, _TEXT)
 
 define_text = _bind("define_text", _REF, _TEXT)
+define_names = _bind("define_names", _REF, *_ARRAY)
 define_frame = _bind("define_frame", _REF, _TEXT, c_uint32, _TEXT, c_bool, _TEXT, *[c_uint32] * 2)
 define_stack = _bind("define_stack", _REF, *_ARRAY)
 define_tensor = _bind("define_tensor", _REF, _TEXT, _TEXT, *_ARRAY * 2)
 define_operation = _bind("define_operation", _REF, _TEXT, _NUMBER, _SIGNATURE, *_ARRAY * 4)
 define_layout = _bind("define_layout", _REF, *_ARRAY)
+define_sharded_layout = _bind("define_sharded_layout", _REF, *_ARRAY, c_void_p)
 define_failed_layer = _bind(
     "define_failed_layer", _REF, _NUMBER, _TEXT, _TEXT, *_ARRAY, c_int64, c_int32
 )
@@ -80,6 +87,11 @@ identity = _bind("identity", None, c_int32, c_int32, c_uint64)
 group_join = _bind("group_join", _NUMBER, _TEXT, _TEXT, _TEXT, *_ARRAY, c_bool, _REF)
 unwinding = _bind("unwinding", None, _TEXT, _TEXT, _REF)
 exception = _bind("exception", None, _TEXT, _TEXT, _REF, c_bool, c_bool, _REF)
+exit_called = _bind("exit_called", None, _REF)
+
+store_wait = _bind("store_wait", None, *_ARRAY, c_bool, _REF)
+store_answer = _bind("store_answer", None, c_bool)
+store_set = _bind("store_set", None, _TEXT)
 
 span_begin = _bind("span_begin", None, _REF, _REF)
 span_end = _bind("span_end", None, c_bool)
@@ -95,3 +107,12 @@ model_wrapped = _bind("model_wrapped", _NUMBER, _TEXT, _NUMBER, _REF, _REF)
 model_changed = _bind("model_changed", None, _NUMBER, _REF, _REF)
 model_input = _bind("model_input", None, _NUMBER, *_ARRAY, c_bool, c_bool, _REF)
 input_scattered = _bind("input_scattered", None, _NUMBER, c_uint32, c_int32, *_ARRAY)
+model_sharded = _bind("model_sharded", _NUMBER, _NUMBER, _TEXT, _NUMBER, _REF, _REF)
+
+model_input_unsynced = _bind("model_input_unsynced", None, _NUMBER, *_ARRAY, c_bool, c_bool, _REF)
+backward_begin = _bind("backward_begin", None, _REF)
+backward_end = _bind("backward_end", None, c_bool)
+gradients_missing = _bind("gradients_missing", None, _NUMBER, _NUMBER, _REF, c_bool)
+optimizer_settings = _bind("optimizer_settings", None, _NUMBER, c_void_p, *_ARRAY, _REF)
+optimizer_step = _bind("optimizer_step", None, _NUMBER, _NUMBER, _REF)
+weights_loaded = _bind("weights_loaded", None, _NUMBER, _REF)

@@ -1,0 +1,38 @@
+"""Which parameters are replicas, and among which ranks."""
+
+import os
+import weakref
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import torch
+
+if TYPE_CHECKING:
+    from .groups import Group
+
+
+class Replica(NamedTuple):
+    name: str
+    parameter: torch.Tensor  # as an optimizer holds it; of a DTensor, the local part counts
+    group: "Group"  # every member must hold the same values
+
+
+class Replicated(Protocol):
+    @property
+    def number(self) -> int:
+        """The model's, on the tape."""
+
+    def replicas(self) -> list[Replica]:
+        """Its trained parameters, once for each group that replicates them."""
+
+
+_models: "weakref.WeakValueDictionary[int, Replicated]" = weakref.WeakValueDictionary()
+os.register_at_fork(after_in_child=_models.clear)
+
+
+def watch(model: Replicated) -> None:
+    """For as long as the caller keeps `model`, which must not keep its parameters alive."""
+    _models[model.number] = model
+
+
+def watched() -> list[Replicated]:
+    return list(_models.values())
