@@ -14,10 +14,11 @@ def install() -> None:
     exceptions.install()
     wrappers.install()
     if torch.distributed.is_available():
-        from . import groups, operations, works
+        from . import groups, operations, sharding, works
 
         groups.install()
         operations.install()
         works.install()
+        sharding.install()
     atexit.register(exceptions.finish_process)
     hooks.enable()
