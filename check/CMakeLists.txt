@@ -3,7 +3,8 @@ ranktape_library(
   SOURCES absences.cpp blind_spots.cpp check.cpp deadlock_report.cpp deadlocks.cpp disagreement.cpp
           evidence.cpp exception_report.cpp failures.cpp groups.cpp history.cpp layouts.cpp
           mismatch_report.cpp mismatches.cpp model_changes.cpp parting.cpp render_json.cpp
-          render_text.cpp report.cpp setup.cpp sites.cpp timeline.cpp unwinding.cpp waits.cpp
+          render_text.cpp report.cpp setup.cpp sharded_layout.cpp sharding.cpp sharding_report.cpp
+          sites.cpp timeline.cpp unwinding.cpp waits.cpp
           words.cpp
   USES sim traces fmt::fmt nlohmann_json::nlohmann_json)
 

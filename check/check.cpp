@@ -59,9 +59,9 @@ std::vector<Finding> drop_echoes(std::vector<Candidate> candidates) {
 
 void check_job(const Evidence& evidence, const std::string& job_name, Report& report) {
   Diagnosis diagnosis;
-  for (const auto find :
-       {find_setup_faults, find_layout_mismatches, find_changed_models, find_call_mismatches,
-        find_deadlocks, find_absent_ranks, find_refused_calls, find_blind_spots}) {
+  for (const auto find : {find_setup_faults, find_layout_mismatches, find_sharding_mismatches,
+                          find_changed_models, find_call_mismatches, find_deadlocks,
+                          find_absent_ranks, find_refused_calls, find_blind_spots}) {
     find(evidence, diagnosis);
   }
   for (Candidate& candidate : diagnosis.candidates) explain_by_unwinding(evidence, candidate);
