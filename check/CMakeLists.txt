@@ -7,5 +7,8 @@ ranktape_library(
           sites.cpp timeline.cpp unwinding.cpp waits.cpp
           words.cpp
   USES sim traces fmt::fmt nlohmann_json::nlohmann_json)
+# What `diff`, `explain` and `watch` print.
+target_sources(check PRIVATE text_page.cpp)
 
 ranktape_test(check_test SOURCES calls_test.cpp models_test.cpp ranks_test.cpp USES check)
+ranktape_test(output_test SOURCES render_test.cpp USES check)

@@ -49,9 +49,11 @@ std::string render_json(const Report& report) {
             {"ranks", report.ranks},
             {"ranks_recorded", report.ranks_recorded},
             {"calls", report.calls},
+            {"samples_compared", report.samples_compared},
             {"virtual_gpus", report.is_virtual},
             {"findings", Json::array()},
-            {"unknowns", report.unknowns}};
+            {"unknowns", report.unknowns},
+            {"notices", report.notices}};
   for (const Finding& finding : report.findings) json["findings"].push_back(to_json(finding));
   if (report.replay) {
     json["on"] = report.replay->back_end;

@@ -83,17 +83,38 @@ std::vector<Column> columns_of(const Evidence& evidence, const Ranks& wanted) {
   return columns;
 }
 
+// Keeps the largest faction, and those that part from it first. Returns the other ranks.
+Ranks hide_late_differences(std::vector<Faction<Column>>& factions) {
+  if (factions.size() <= kColumnsMax) return {};
+  const auto largest = std::max_element(
+      factions.begin(), factions.end(),
+      [](const auto& one, const auto& other) { return one.ranks.size() < other.ranks.size(); });
+  const std::vector<std::string>& usual = largest->first().calls;
+  std::vector<std::pair<std::ptrdiff_t, std::size_t>> order;  // calls in common, and the faction
+  for (auto faction = factions.begin(); faction != factions.end(); ++faction) {
+    const std::vector<std::string>& own = faction->first().calls;
+    const auto parting = std::mismatch(own.begin(), own.end(), usual.begin(), usual.end()).first;
+    order.emplace_back(faction == largest ? -1 : parting - own.begin(), order.size());
+  }
+  std::sort(order.begin(), order.end());
+  Ranks hidden;
+  for (std::size_t index = kColumnsMax; index < order.size(); ++index) {
+    Ranks& ranks = factions[order[index].second].ranks;
+    hidden.insert(hidden.end(), ranks.begin(), ranks.end());
+    ranks.clear();
+  }
+  std::erase_if(factions, [](const auto& faction) { return faction.ranks.empty(); });
+  return sorted(std::move(hidden));
+}
+
 std::string render_job(const Evidence& evidence, const TimelineOptions& options) {
   auto factions =
       factions_of(columns_of(evidence, options.ranks), [](const Column& one, const Column& other) {
         return one.ending == other.ending && one.calls == other.calls;
       });
   if (factions.empty()) return "none of those ranks left a tape\n";
-  Ranks hidden;
-  while (!options.shows_all && options.ranks.empty() && factions.size() > kColumnsMax) {
-    hidden.insert(hidden.end(), factions.back().ranks.begin(), factions.back().ranks.end());
-    factions.pop_back();
-  }
+  const bool shows_every_rank = options.shows_all || !options.ranks.empty();
+  const Ranks hidden = shows_every_rank ? Ranks{} : hide_late_differences(factions);
 
   std::vector<std::vector<std::string>> rows{{"", "#"}};
   std::size_t length = 0;
@@ -138,7 +159,7 @@ std::string render_job(const Evidence& evidence, const TimelineOptions& options)
   if (hidden_rows > 0)
     text += fmt::format("{} not shown; --all shows them\n", count_of(hidden_rows, "row"));
   if (!hidden.empty()) {
-    text += fmt::format("{} not shown; --ranks chooses\n", name_ranks(sorted(std::move(hidden))));
+    text += fmt::format("{} not shown; --ranks chooses\n", name_ranks(hidden));
   }
   return text;
 }
