@@ -1,6 +1,8 @@
 ranktape_library(
   launch
   SOURCES follower.cpp job_environment.cpp launch.cpp process_tree.cpp scratch.cpp trace_folder.cpp
+          sight/lookout.cpp sight/place.cpp sight/python_code.cpp sight/python_layout.cpp
+          sight/python_stack.cpp sight/remote_process.cpp sight/tape_tail.cpp
   USES check coordinator)
 target_compile_definitions(launch PRIVATE RANKTAPE_PARTS_DIR="${RANKTAPE_PARTS_DIR}")
 

@@ -84,6 +84,7 @@ class Launch {
       if (const auto signal = signals_.next(kTick)) take_signal(*signal);
       if (trace_) {
         watching.run_if_due([&] { trace_->watch_writers(); });
+        if (trace_->has_gone_quiet() && follower_) follower_->hurry();
         sealing.run_if_due([&] { trace_->seal(); });
       }
       if (!interrupted_at_) {
@@ -98,8 +99,10 @@ class Launch {
   }
 
   void take_signal(SignalQueue::Signal signal) {
+    const bool is_jobs_affair = signal.number == SIGUSR1 || signal.number == SIGUSR2;
+    if (!is_jobs_affair && trace_) trace_->sight_before_stop();
     if (!signal.is_from_terminal) job_->signal_command(signal.number);
-    if (signal.number == SIGUSR1 || signal.number == SIGUSR2) return;  // these are the job's affair
+    if (is_jobs_affair) return;
     if (!interrupted_at_) {
       interrupted_at_ = Clock::now();
       interrupting_signal_ = signal.number;
@@ -142,6 +145,7 @@ class Launch {
 
   void stop(StopReason reason, std::string detail) {
     stop_reason_ = reason;
+    if (trace_) trace_->sight_before_stop();
     note(JobStop{reason, std::move(detail)});
     if (is_virtual()) {
       end_job();

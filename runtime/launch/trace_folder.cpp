@@ -11,6 +11,7 @@
 
 #include "check/words.hpp"
 #include "runtime/launch/process_tree.hpp"
+#include "runtime/launch/sight/lookout.hpp"
 #include "traces/reader.hpp"
 #include "traces/segment_file.hpp"
 
@@ -20,6 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kDefaultParent = "ranktape-traces";
+constexpr std::chrono::milliseconds kAllQuiet{150};
 
 // False if it was there already.
 bool make_private_folder(fs::path folder) {
@@ -95,6 +97,8 @@ TraceFolder::TraceFolder(fs::path folder, fs::path spool, const Process& launche
   writers_[id_].pid = static_cast<pid_t>(launcher.pid);
 }
 
+TraceFolder::~TraceFolder() = default;
+
 std::vector<pid_t> TraceFolder::running_writers() const {
   std::vector<pid_t> pids;
   for (const auto& [id, writer] : writers_) {
@@ -112,12 +116,43 @@ void TraceFolder::note(EventBody event) {
 }
 
 void TraceFolder::watch_writers() {
-  find_segments();
+  follow_tapes();
   for (auto& [id, writer] : writers_) {
-    if (writer.is_gone || is_running(writer.pid)) continue;
-    writer.is_gone = true;
-    note(ProcessGone{id});
+    if (!writer.lookout) continue;
+    if (!is_running(writer.pid)) {
+      writer.is_gone = true;
+      writer.lookout.reset();
+      note(ProcessGone{id});
+    } else if (!is_stopping_) {
+      note_sighting(writer.lookout->look_if_due(Lookout::Clock::now()));
+    }
   }
+}
+
+void TraceFolder::sight_before_stop() {
+  if (std::exchange(is_stopping_, true)) return;
+  follow_tapes();
+  for (auto& [id, writer] : writers_) {
+    if (writer.lookout) note_sighting(writer.lookout->look_if_quiet(Lookout::Clock::now()));
+  }
+}
+
+void TraceFolder::follow_tapes() {
+  find_segments();
+  const Lookout::Clock::time_point now = Lookout::Clock::now();
+  for (auto& [id, writer] : writers_) {
+    if (!writer.lookout || writer.unsealed.empty()) continue;
+    if (writer.lookout->follow(writer.unsealed.rbegin()->second, now)) grown_at_ = now;
+    note_sighting(writer.lookout->look_if_crashing());
+  }
+  if (grown_at_ && now - *grown_at_ >= kAllQuiet) {
+    grown_at_.reset();
+    has_gone_quiet_ = true;
+  }
+}
+
+void TraceFolder::note_sighting(const std::optional<Sighting>& sighting) {
+  if (sighting) note(*sighting);
 }
 
 void TraceFolder::seal() {
@@ -182,7 +217,9 @@ void TraceFolder::adopt(const fs::path& file) {
   if (!writers_.contains(header->tape)) {
     const Process process = read_trace({file}).tapes.front().process;
     if (process.launcher != id_ || process.host != host_) return;
-    writers_[header->tape].pid = static_cast<pid_t>(process.pid);
+    Writer& writer = writers_[header->tape];
+    writer.pid = static_cast<pid_t>(process.pid);
+    writer.lookout = std::make_unique<Lookout>(header->tape, writer.pid, catalog_);
   }
   writers_[header->tape].unsealed[header->number] = file;
 }

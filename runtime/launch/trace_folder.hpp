@@ -3,16 +3,21 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "traces/writer.hpp"
 
 namespace ranktape {
+
+class Lookout;
 
 // Makes the folder, or a new one under ./ranktape-traces if `requested` is empty. Throws
 // InputError if it holds an earlier run's trace, and std::system_error if it cannot be made.
@@ -26,6 +31,7 @@ class TraceFolder {
   // Processes write to `spool`. If that is not `folder`, their tapes are copied from it.
   // Throws std::system_error if it cannot write.
   TraceFolder(std::filesystem::path folder, std::filesystem::path spool, const Process& launcher);
+  ~TraceFolder();
 
   const std::filesystem::path& path() const { return folder_; }
   const std::filesystem::path& spool() const { return spool_; }
@@ -34,8 +40,14 @@ class TraceFolder {
 
   // None of these throws. Trouble is reported once, on standard error.
   void note(EventBody event);
-  void watch_writers();  // cheap: finds new tapes, and notes the processes that have gone
-  void seal();           // seals what is finished, and copies the rest if there is a spool
+  // Cheap: finds new tapes, sights the processes that are quiet or crashing, and notes those that
+  // have gone.
+  void watch_writers();
+  // Takes a last sighting of each quiet process, before the job is told to stop.
+  void sight_before_stop();
+  // True once each time that watch_writers finds all tapes at rest after some have grown.
+  bool has_gone_quiet() { return std::exchange(has_gone_quiet_, false); }
+  void seal();  // seals what is finished, and copies the rest if there is a spool
   // Ends the launcher's tape. False if the spool holds something that the folder lacks.
   bool close();
   // Removes the launcher's tape, for a job that never started.
@@ -46,8 +58,11 @@ class TraceFolder {
     pid_t pid = 0;
     bool is_gone = false;
     std::map<std::uint32_t, std::filesystem::path> unsealed;
+    std::unique_ptr<Lookout> lookout;  // while a worker runs
   };
 
+  void follow_tapes();
+  void note_sighting(const std::optional<Sighting>& sighting);
   void find_segments();
   void adopt(const std::filesystem::path& file);
   void complain(const std::exception& error);
@@ -61,6 +76,9 @@ class TraceFolder {
   std::set<std::filesystem::path> seen_;
   std::map<std::uint64_t, Writer> writers_;  // of this launch, on this host
   bool has_complained_ = false;
+  std::optional<std::chrono::steady_clock::time_point> grown_at_;  // unless quiet since
+  bool has_gone_quiet_ = false;
+  bool is_stopping_ = false;
 };
 
 }  // namespace ranktape

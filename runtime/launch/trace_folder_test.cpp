@@ -2,7 +2,11 @@
 
 #include <gtest/gtest.h>
 
+#include <thread>
+
 #include "runtime/launch/scratch.hpp"
+#include "runtime/launch/sight/errand.hpp"
+#include "runtime/launch/sight/tape_tail.hpp"
 #include "traces/reader.hpp"
 #include "traces/segment_file.hpp"
 
@@ -10,6 +14,7 @@ namespace ranktape {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace std::chrono_literals;
 
 constexpr std::size_t kSmallSegmentBytes = 256;
 constexpr std::uint32_t kNoSuchPid = 1U << 30U;
@@ -73,6 +78,53 @@ TEST_F(TraceFolders, LaunchersShareAFolderOnlyWhileTheJobRuns) {
   EXPECT_EQ(prepare_trace_folder(folder), folder);
   trace.note(JobEnd{});
   EXPECT_THROW(prepare_trace_folder(folder), InputError);
+}
+
+TEST_F(TraceFolders, ATailCountsEventsAcrossSegmentsAndLongRecords) {
+  TapeWriter writer(folder, describe_this_process(), catalog, 300'000);
+  TapeTail tail;
+  const auto latest = [&] {
+    return *std::set<fs::path>(fs::directory_iterator(folder), {}).rbegin();
+  };
+  for (std::uint32_t round = 1; round <= 20; ++round) {
+    writer.append({0, 0, StreamCreate{round}});  // restated in each later segment
+    writer.append({0, 0, Library{catalog.text(std::string(round * 5000, 'x'))}});
+    for (int count = 0; count < 5000; ++count) writer.append({0, 0, GroupStart{}});
+    const EventIndex last = writer.append({0, 0, Unknown{}});
+    ASSERT_TRUE(tail.follow(latest()));
+    ASSERT_EQ(tail.events(), last + 1);
+    ASSERT_FALSE(tail.follow(latest()));
+  }
+  EXPECT_GT(read_segment(latest()).header.number, 2U);
+}
+
+TEST_F(TraceFolders, QuietIsToldOnceAfterEachGrowth) {
+  TraceFolder trace(folder, folder, launcher);
+  TapeWriter writer(folder, worker_of(trace), catalog);
+  const auto is_quiet_after = [&](std::chrono::milliseconds pause) {
+    std::this_thread::sleep_for(pause);
+    trace.watch_writers();
+    return trace.has_gone_quiet();
+  };
+  for (int round = 0; round < 2; ++round) {
+    writer.append({0, 0, GroupStart{}});
+    EXPECT_FALSE(is_quiet_after(0ms));
+    EXPECT_TRUE(is_quiet_after(160ms));
+    EXPECT_FALSE(is_quiet_after(0ms));
+  }
+  trace.sight_before_stop();
+  EXPECT_TRUE(read_trace({folder}).tapes.front().events.empty()) << "the writer is no descendant";
+}
+
+TEST(Errands, WorkThatHangsIsLeftBehindAndNotRepeated) {
+  Errand<int> errand;
+  std::promise<int> answer;
+  EXPECT_FALSE(errand.run(1ms, [future = answer.get_future().share()] { return future.get(); }));
+  EXPECT_FALSE(errand.run(1h, [] { return 2; }));
+  answer.set_value(1);
+  std::optional<int> result;
+  while (!result) result = errand.run(1h, [] { return 3; });
+  EXPECT_EQ(result, 3);
 }
 
 }  // namespace

@@ -159,13 +159,14 @@ void note_exit(int status) noexcept {
   if (owns_live_tape()) append(Exit{.status = status & 0xff});
 }
 
-void note_signal(int signal) noexcept {
+void note_signal(int signal, void (*while_tape_rests)()) noexcept {
   if (!owns_live_tape() || this_thread.holds_lock) return;
   // The holder may never let go, if it waits for something that the crashed thread held.
   constexpr int kTries = 100;
   for (int tries = 0; tries < kTries; ++tries) {
     if (state().mutex.try_lock()) {
       state().writer.load()->set_last_word(static_cast<std::uint8_t>(signal));
+      while_tape_rests();
       state().mutex.unlock();
       return;
     }
