@@ -3,4 +3,8 @@ ranktape_library(kernels SOURCES reduce.cpp)
 target_compile_options(kernels PRIVATE $<$<CONFIG:Release>:-O3> -ffp-contract=off
                                        -fno-trapping-math)
 
-ranktape_test(kernels_test SOURCES reduce_test.cpp USES kernels)
+ranktape_library(kernels_fingerprint SOURCES fingerprint.cpp)
+target_include_directories(kernels_fingerprint SYSTEM PRIVATE ${HIGHWAY_INCLUDE_DIR})
+
+ranktape_test(kernels_test SOURCES fingerprint_test.cpp reduce_test.cpp
+              USES kernels kernels_fingerprint)

@@ -8,10 +8,11 @@ find_path(BACKTRACE_INCLUDE_DIR backtrace.h HINTS ${gcc_folder}/include REQUIRED
 ranktape_preload(ranktape_record EXPORTS exports.map
   SOURCES adapter_api.cpp adapter_api_models.cpp
           communicators.cpp completion.cpp cuda_copy_hooks.cpp cuda_order_hooks.cpp
-          cuda_work_hooks.cpp hook.cpp modules.cpp native_caller.cpp nccl_call_hooks.cpp
+          cuda_work_hooks.cpp fingerprints.cpp
+          hook.cpp modules.cpp native_caller.cpp nccl_call_hooks.cpp
           nccl_comm_hooks.cpp own_calls.cpp provider.cpp recorder.cpp recorder_exit.cpp streams.cpp
           thread_work.cpp
-  USES traces_writer nvidia_headers ${BACKTRACE_LIBRARY})
+  USES traces_writer kernels_fingerprint nvidia_headers ${BACKTRACE_LIBRARY})
 # Last in the search, so that Clang's tools keep their own compiler headers.
 target_compile_options(ranktape_record PRIVATE -idirafter${BACKTRACE_INCLUDE_DIR})
 
