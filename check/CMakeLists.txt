@@ -10,5 +10,5 @@ ranktape_library(
 # What `diff`, `explain` and `watch` print.
 target_sources(check PRIVATE text_page.cpp)
 
-ranktape_test(check_test SOURCES calls_test.cpp models_test.cpp ranks_test.cpp USES check)
+ranktape_test(check_test SOURCES calls_test.cpp models_test.cpp ranks_test.cpp sharding_test.cpp USES check)
 ranktape_test(output_test SOURCES render_test.cpp USES check)

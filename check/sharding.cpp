@@ -61,9 +61,18 @@ class ShardingSearch {
       if (group.on_host) search(*group.on_host);
     }
     for (const auto& [subject, family] : families_) {
-      if (family.other_groups == 0) continue;
-      diagnosis_.candidates[family.candidate].finding.notes.push_back(fmt::format(
-          "the same difference shows on {}", count_of(family.other_groups, "other process group")));
+      Finding& finding = diagnosis_.candidates[family.candidate].finding;
+      if (family.other_groups > 0) {
+        finding.notes.push_back(fmt::format("the same difference shows on {}",
+                                            count_of(family.other_groups, "other process group")));
+      }
+      if (finding.culprits.empty()) {
+        finding.notes.emplace_back(kNoMajorityNote);
+      } else if (family.other_groups > 0 || family.is_tied) {
+        finding.notes.push_back(fmt::format("across the model's mesh, {} {} in the minority",
+                                            name_ranks(finding.culprits),
+                                            agree(finding.culprits, "is", "are")));
+      }
     }
   }
 
@@ -71,6 +80,7 @@ class ShardingSearch {
   // One mistake in a script shows on every group along a mesh's dimension.
   struct Family {
     std::size_t candidate = 0;
+    bool is_tied = false;  // on its first group
     std::size_t other_groups = 0;
   };
 
@@ -257,8 +267,8 @@ class ShardingSearch {
     const auto [flaw, one, other] = mismatch.differences.front();
     const Ref<Text> name = std::min((one != nullptr ? one : other)->entry->name,
                                     (other != nullptr ? other : one)->entry->name);
-    const auto [family, is_new] =
-        families_.try_emplace({flaw, name}, Family{diagnosis_.candidates.size()});
+    const auto [family, is_new] = families_.try_emplace(
+        {flaw, name}, Family{diagnosis_.candidates.size(), outvoted(mismatch.factions, 0).empty()});
     if (is_new) {
       explain_sharding(evidence_, mismatch, diagnosis_.add("").finding);
     } else {

@@ -47,15 +47,13 @@ class _Unit(units.Unit):
                     yield Entry(_WRAPPER, group, name, *form, placement)
 
     def replicas(self, owner: Any) -> Iterator[Replica]:
-        group = self._group if self._strategy == "NO_SHARD" else self._across
-        if group is None:
-            return
+        groups = (self._group if self._strategy == "NO_SHARD" else None, self._across)
         flat = owner.flat_param
         flat_name = [f"{self.name}_flat_param"]
         held = (self.names, flat._params) if flat._params else (flat_name, [flat])
         for name, tensor in zip(*held, strict=True):
             if tensor.requires_grad:
-                yield Replica(name, tensor, group)
+                yield from (Replica(name, tensor, group) for group in groups if group)
 
 
 def install(package: ModuleType) -> None:

@@ -25,6 +25,8 @@ _PARAM_GROUP = "torch.distributed.fsdp._fully_shard._fsdp_param_group"
 class _Unit(units.Unit):
     """Its owner is an FSDPParamGroup."""
 
+    # A unit that ran twice reaches post_backward twice, and has its gradients only once.
+    has_visits_left = False
     reduced_in: int | None = None  # autograd's number of the latest pass that reduced it
 
     def homes(self, owner: Any) -> list[tuple[Module, str]]:
@@ -143,7 +145,11 @@ def _hook_reduce(original: Function) -> Function:
 @tolerant
 def _begin_post_backward(owner: Any) -> None:
     unit = units.unit_of(owner)
-    _this_thread.reducing = unit if isinstance(unit, _Unit) and owner.reduce_grads else None
+    _this_thread.reducing = None
+    if isinstance(unit, _Unit) and owner.reduce_grads:
+        is_reached = owner._training_state.name == "PRE_BACKWARD"
+        unit.has_visits_left = is_reached and bool(owner._post_forward_indices)
+        _this_thread.reducing = unit
 
 
 @tolerant
@@ -157,8 +163,7 @@ def _note_reduced(args: Any) -> None:
 @tolerant
 def _end_post_backward() -> None:
     unit, _this_thread.reducing = _this_thread.reducing, None
-    # A unit that ran twice may come here twice, and has then handed in its gradients already.
-    if unit is not None and unit.reduced_in != torch._C._current_graph_task_id():
+    if unit and not unit.has_visits_left and unit.reduced_in != torch._C._current_graph_task_id():
         _write_left_out(unit, [])
 
 
