@@ -8,7 +8,20 @@ ranktape_library(
           words.cpp
   USES sim traces fmt::fmt nlohmann_json::nlohmann_json)
 # What `diff`, `explain` and `watch` print.
-target_sources(check PRIVATE text_page.cpp)
+target_sources(check PRIVATE course.cpp course_pair.cpp diff.cpp explain.cpp text_page.cpp)
+ranktape_test(output_test SOURCES diff_test.cpp render_test.cpp USES check)
+
+# Each page of docs/codes becomes a string in explain.cpp.
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/codes/*.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
+set(entries "")
+foreach(page ${pages})
+  get_filename_component(code ${page} NAME_WE)
+  file(READ ${page} text)
+  string(APPEND entries "{\"${code}\", R\"page(${text})page\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT generated/code_pages.inc CONTENT "@entries@" @ONLY)
+set_source_files_properties(explain.cpp PROPERTIES INCLUDE_DIRECTORIES
+                                                   ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 ranktape_test(check_test SOURCES calls_test.cpp models_test.cpp ranks_test.cpp sharding_test.cpp USES check)
-ranktape_test(output_test SOURCES render_test.cpp USES check)

@@ -2,12 +2,25 @@
 
 #include <nlohmann/json.hpp>
 
+#include "check/diff.hpp"
 #include "check/render.hpp"
 
 namespace ranktape {
 namespace {
 
 using Json = nlohmann::ordered_json;
+
+Json to_json(const std::vector<Site>& all) {
+  Json sites = Json::array();
+  for (const Site& site : all) {
+    sites.push_back({{"ranks", site.ranks},
+                     {"file", site.file},
+                     {"line", site.line},
+                     {"source", site.source},
+                     {"label", site.label}});
+  }
+  return sites;
+}
 
 Json to_json(const Finding& finding) {
   std::vector<std::string> notes;
@@ -17,14 +30,6 @@ Json to_json(const Finding& finding) {
   std::vector<std::string> help;
   help.reserve(finding.help.size());
   for (const Help& each : finding.help) help.push_back(each.text);
-  Json sites = Json::array();
-  for (const Site& site : finding.sites) {
-    sites.push_back({{"ranks", site.ranks},
-                     {"file", site.file},
-                     {"line", site.line},
-                     {"source", site.source},
-                     {"label", site.label}});
-  }
   return {{"code", finding.code},
           {"severity", finding.severity == Severity::error ? "error" : "warning"},
           {"evidence", finding.schedule ? "possible" : "observed"},
@@ -32,8 +37,38 @@ Json to_json(const Finding& finding) {
           {"notes", notes},
           {"help", help},
           {"culprits", finding.culprits},
-          {"sites", sites},
+          {"sites", to_json(finding.sites)},
           {"schedule", finding.schedule ? Json(*finding.schedule) : Json()}};
+}
+
+Json to_json(const RunParting& parting) {
+  Json cases = Json::array();
+  for (const RunParting::Case& each : parting.cases) {
+    cases.push_back({{"ranks", each.ranks},
+                     {"a", each.did[0]},
+                     {"b", each.did[1]},
+                     {"sites", to_json(each.sites)}});
+  }
+  std::vector<std::string> notes = parting.notes;
+  if (!parting.context.empty()) notes.insert(notes.begin(), parting.context);
+  return {{"kind", parting.kind},
+          {"message", parting.message},
+          {"ranks", parting.ranks},
+          {"step", parting.step ? Json(*parting.step) : Json()},
+          {"collective", parting.collective ? Json(*parting.collective) : Json()},
+          {"tensors", parting.tensors},
+          {"cases", cases},
+          {"notes", notes},
+          {"help", parting.help}};
+}
+
+std::string dump(const Json& json) {
+  return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
+}
+
+const char* name_of(Diff::Verdict verdict) {
+  if (verdict == Diff::Verdict::inconclusive) return "inconclusive";
+  return verdict == Diff::Verdict::parted ? "parted" : "same";
 }
 
 const char* name_of(Verdict verdict) {
@@ -62,7 +97,22 @@ std::string render_json(const Report& report) {
     json["digest"] = digest ? Json(fmt::format("{:016x}", *digest)) : Json();
     json["replay_notes"] = report.replay->notes;
   }
-  return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
+  return dump(json);
+}
+
+std::string render_json(const Diff& diff) {
+  Json partings = Json::array();
+  for (const RunParting& parting : diff.partings) partings.push_back(to_json(parting));
+  const Diff::Agreement& agreed = diff.agreed;
+  return dump(
+      {{"schema", 1},
+       {"verdict", name_of(diff.verdict())},
+       {"ranks", diff.ranks},
+       {"ranks_compared", diff.ranks_compared},
+       {"agreed", {{"calls", agreed.calls}, {"steps", agreed.steps}, {"samples", agreed.samples}}},
+       {"partings", partings},
+       {"unknowns", diff.unknowns},
+       {"notices", diff.notices}});
 }
 
 }  // namespace ranktape

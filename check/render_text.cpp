@@ -4,7 +4,10 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
+#include <tuple>
 
+#include "check/diff.hpp"
 #include "check/render.hpp"
 #include "check/text_page.hpp"
 #include "check/words.hpp"
@@ -119,6 +122,59 @@ void write_summary(const Report& report, TextPage& page) {
   }
 }
 
+void write_parting(const RunParting& parting, TextPage& page) {
+  page.headline("parted: ", kRed, parting.message);
+  if (!parting.context.empty()) page.paragraph("  ", kBold, parting.context);
+  page.gap();
+  const std::size_t cases = std::min(parting.cases.size(), page.detail.facts);
+  for (std::size_t index = 0; index < cases; ++index) {
+    const RunParting::Case& each = parting.cases[index];
+    if (each.did[0].empty()) continue;
+    page.paragraph("  ", kBold, name_ranks(each.ranks));
+    for (std::size_t run = 0; run < kRunNames.size(); ++run) {
+      page.paragraph(fmt::format("    {}: ", kRunNames[run]), kBold, each.did[run]);
+    }
+  }
+  if (cases < parting.cases.size()) {
+    page.paragraph("  ", kBold,
+                   fmt::format("and {} more; --json lists them", parting.cases.size() - cases));
+  }
+  page.gap();
+  std::set<std::tuple<char, std::string, std::uint32_t>> shown;  // a run's line is shown once
+  for (const RunParting::Case& each : parting.cases) {
+    for (const Site& site : each.sites) {
+      if (shown.size() < page.detail.sites &&
+          shown.emplace(site.label[0], site.file, site.line).second)
+        page.excerpt(site);
+    }
+  }
+  page.list("note: ", kBold, parting.notes, page.detail.notes);
+  for (const std::string& help : parting.help) page.advice({help});
+  page.gap();
+}
+
+void write_summary(const Diff& diff, TextPage& page) {
+  std::vector<std::string> agreed{count_of(diff.agreed.calls, "call")};
+  if (diff.agreed.steps > 0) agreed.push_back(count_of(diff.agreed.steps, "step"));
+  if (diff.agreed.samples > 0)
+    agreed.push_back(count_of(diff.agreed.samples, "sample") + " of values");
+  if (diff.ranks_compared > 0) {
+    page.paragraph(
+        "agreed:   ", kBold,
+        fmt::format("{} on {}{}", join_words(agreed), count_of(diff.ranks_compared, "rank"),
+                    diff.partings.empty() ? "" : ", before they parted"));
+  }
+  if (diff.verdict() == Diff::Verdict::parted) {
+    page.paragraph("summary:  ", kRed, "parted: " + diff.partings.front().message);
+  } else if (diff.verdict() == Diff::Verdict::same) {
+    page.paragraph("summary:  ", kGreen,
+                   diff.agreed.samples > 0 ? "same: the runs' calls, values and ends agree"
+                                           : "same: the runs' calls and ends agree");
+  } else {
+    page.paragraph("summary:  ", kYellow, "inconclusive: the runs agree as far as both are known");
+  }
+}
+
 }  // namespace
 
 bool wants_colour(int descriptor) {
@@ -136,6 +192,18 @@ std::string render_text(const Report& report, const TextStyle& style) {
     write_evidence(report, page);
     write_commands(report, style.trace, page);
     write_summary(report, page);
+  });
+}
+
+std::string render_text(const Diff& diff, const std::array<std::string, 2>& paths,
+                        bool has_colour) {
+  return fit_to_screen(has_colour, [&](TextPage& page) {
+    for (const RunParting& parting : diff.partings) write_parting(parting, page);
+    page.list("unknown:  ", kYellow, diff.unknowns, page.detail.remarks);
+    page.list("notice:   ", kBold, diff.notices, page.detail.remarks);
+    page.command("A:        ", paths[0]);
+    page.command("B:        ", paths[1]);
+    write_summary(diff, page);
   });
 }
 

@@ -1,4 +1,5 @@
-add_executable(ranktape check.cpp command.cpp main.cpp record.cpp replay.cpp show.cpp)
+add_executable(ranktape check.cpp command.cpp diff.cpp explain.cpp main.cpp record.cpp replay.cpp
+                        show.cpp)
 ranktape_expose_folder(ranktape PRIVATE)
 target_link_libraries(ranktape PRIVATE launch replay CLI11::CLI11)
 # Optimising the option parser takes most of the build, and gains nothing.

@@ -22,7 +22,10 @@ Action add_record(CLI::App& command);
 Action add_sim(CLI::App& command);
 Action add_check(CLI::App& command);
 Action add_show(CLI::App& command);
+Action add_watch(CLI::App& command);
+Action add_diff(CLI::App& command);
 Action add_replay(CLI::App& command);
+Action add_explain(CLI::App& command);
 
 // Prints the report on standard output, and returns its exit status.
 int print_report(const Report& report, const std::vector<std::filesystem::path>& paths,

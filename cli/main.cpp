@@ -20,7 +20,9 @@ constexpr std::array kCommands{
     Command{"sim", "Run a job on virtual GPUs, record its calls and check them", add_sim},
     Command{"check", "Say where a trace's ranks first disagreed, and why", add_check},
     Command{"show", "Print the ranks' calls side by side", add_show},
+    Command{"diff", "Say where two runs of one job first part", add_diff},
     Command{"replay", "Run a trace again, on the simulated machine or on GPUs", add_replay},
+    Command{"explain", "Describe a finding's code: its causes, and what to do", add_explain},
 };
 
 int run(int count, char** arguments) {
