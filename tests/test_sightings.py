@@ -53,31 +53,46 @@ def has_columns(run, job_python):
 
 
 @pytest.fixture(scope="module")
-def stuck(start, ranktape_path, job_python, programs, events):
-    job = (job_python, programs / "stuck_workers.py", *STUCK)
-    with start(ranktape_path, "record", "--no-check", "-o", "trace", "--", *job) as process:
-        trace = process.folder / "trace"
+def watch(start, ranktape_path, events):
+    """Runs a job until all its workers are sighted. Gives its Result and what was seen."""
 
-        def wait_until(condition):
-            deadline = time.monotonic() + 60
-            while not (
-                any(trace.glob("launcher-*.tape"))
-                and condition(by_worker(trace, events(trace), STUCK))
-            ):
-                assert time.monotonic() < deadline, process.stderr
-                time.sleep(0.3)
+    def watch_job(job, names):
+        command = (ranktape_path, "record", "--no-check", "-o", "trace", "--", *job, *names)
+        with start(*command) as process:
+            trace = process.folder / "trace"
 
-        wait_until(lambda seen: all(seen.values()))
-        (process.folder / "go").touch()
-        wait_until(lambda seen: "os.read" in str(seen["moves_on"]))
-        os.kill(process.pid, signal.SIGTERM)
-        process.wait()
-    before_stop = []
-    for event in events(trace):
-        if event["event"] == "JobStop":
-            return by_worker(trace, before_stop, STUCK)
-        before_stop.append(event)
-    pytest.fail("the launcher noted no interrupt")
+            def wait_until(condition):
+                deadline = time.monotonic() + 60
+                while not (
+                    any(trace.glob("launcher-*.tape"))
+                    and condition(by_worker(trace, events(trace), names))
+                ):
+                    assert time.monotonic() < deadline, process.stderr
+                    time.sleep(0.3)
+
+            wait_until(lambda seen: all(seen.values()))
+            if "moves_on" in names:
+                (process.folder / "go").touch()
+                wait_until(lambda seen: "os.read" in str(seen["moves_on"]))
+            os.kill(process.pid, signal.SIGTERM)
+            result = process.wait()
+        all_events = events(trace)
+        stop = [event["event"] for event in all_events].index("JobStop")
+        return result, by_worker(trace, all_events[:stop], names)
+
+    return watch_job
+
+
+@pytest.fixture(scope="module")
+def stuck(watch, job_python, programs):
+    return watch((job_python, programs / "stuck_workers.py"), STUCK)[1]
+
+
+@pytest.fixture(scope="module")
+def native(watch, program):
+    return watch(
+        [program("stuck_native")], ["deadlocks", "polls", "is_stopped", "spins", "crashes"]
+    )
 
 
 @pytest.fixture(scope="module")
@@ -163,3 +178,41 @@ def test_a_crash_is_sighted_and_takes_its_course(crashed, name):
     assert gone["event"] == "ProcessGone"
     assert ("_bootstrap" if "thread" in name else name) in functions(sighting)
     assert (f" in {name}\n" in result.stderr) == ("faulthandler" in name)
+
+
+def user_lines(sighting):
+    return [frame["source"].strip() for frame in frames(sighting) if frame["is_user"]]
+
+
+def test_a_native_stack_has_lines_and_inlined_calls(native, programs):
+    sighting = native[1]["deadlocks"][-1]
+    assert user_lines(sighting) == [
+        "mutex.lock();  // the second time",
+        "lock_twice(mutex);",
+        'if (name == "deadlocks") deadlocks();',
+        "work(arguments[rank + 1]);",
+    ]
+    assert "std::mutex::lock()" in functions(sighting)
+    files = {frame["file"] for frame in frames(sighting) if frame["is_user"]}
+    assert files == {str(programs / "stuck_native.cpp")}
+
+
+def test_a_native_worker_is_not_disturbed(native):
+    result, seen = native
+    assert [event["event"] for event in seen["polls"]] == ["Sighting"] * 2
+    assert user_lines(seen["polls"][-1])[0].startswith("epoll_wait(")
+    assert result.stdout == f"ended by signal {signal.SIGSEGV:d}\n"
+
+
+def test_a_native_worker_has_a_stack_unless_it_runs(native):
+    stopped, spinning = native[1]["is_stopped"][-1], native[1]["spins"][-1]
+    assert stopped["activity"] == "stopped"
+    assert "SIGSTOP" in user_lines(stopped)[0]
+    assert (spinning["activity"], spinning["stack"]) == ("running", None)
+
+
+def test_a_native_crash_shows_the_crashing_thread(native):
+    sighting, _gone = native[1]["crashes"]
+    assert sighting["activity"] == "crashing"
+    assert "*nowhere = 1" in frames(sighting)[0]["source"]
+    assert len(frames(sighting)) > 1

@@ -1,9 +1,10 @@
 ranktape_library(
   launch
   SOURCES follower.cpp job_environment.cpp launch.cpp process_tree.cpp scratch.cpp trace_folder.cpp
-          sight/lookout.cpp sight/place.cpp sight/python_code.cpp sight/python_layout.cpp
-          sight/python_stack.cpp sight/remote_process.cpp sight/tape_tail.cpp
-  USES check coordinator)
+          sight/lookout.cpp sight/native_stack.cpp sight/native_thread.cpp sight/place.cpp
+          sight/python_code.cpp sight/python_layout.cpp sight/python_stack.cpp
+          sight/remote_process.cpp sight/tape_tail.cpp
+  USES check coordinator ${LIBDW_LIBRARIES})
 target_compile_definitions(launch PRIVATE RANKTAPE_PARTS_DIR="${RANKTAPE_PARTS_DIR}")
 
 ranktape_test(launch_test SOURCES trace_folder_test.cpp USES launch)

@@ -14,8 +14,9 @@
 #include "traces/environment.hpp"
 
 extern "C" {
-// The launcher reads this from outside, by its name.
+// The launcher reads these two from outside, by their names.
 [[gnu::visibility("default")]] volatile pthread_t ranktape_crashing_thread = 0;
+[[gnu::visibility("default")]] void* volatile ranktape_crash_context = nullptr;
 // Null in a process that did not start as a Python.
 [[gnu::weak, gnu::visibility("default")]] const char* Py_GetVersion();
 }
@@ -44,16 +45,17 @@ void linger() {
 }
 
 // The signal tells a rank that crashed from one that its launcher ended afterwards.
-void on_fatal_signal(int signal) {
+void on_fatal_signal(int signal, siginfo_t* /*details*/, void* context) {
   // A handler that was installed later may be calling us as its predecessor, and then carry on.
   struct sigaction current {};
   sigaction(signal, nullptr, &current);
-  if (current.sa_handler != on_fatal_signal) {
+  if (current.sa_sigaction != on_fatal_signal) {
     if (earlier_actions[signal].sa_handler != SIG_DFL) earlier_actions[signal].sa_handler(signal);
     return;
   }
   if (is_crash(signal) && crashing_process.exchange(getpid()) != getpid()) {
     ranktape_crashing_thread = pthread_self();
+    ranktape_crash_context = context;
     note_signal(signal, linger);
   } else {
     yield_to_crash();
@@ -79,8 +81,8 @@ void watch_signal(int signal) {
   if (sigaction(signal, nullptr, &action) != 0) return;
   if (action.sa_handler != SIG_DFL && !is_faulthandler(signal, action)) return;
   earlier_actions[signal] = action;
-  action.sa_handler = on_fatal_signal;
-  action.sa_flags = SA_ONSTACK;
+  action.sa_sigaction = on_fatal_signal;
+  action.sa_flags = SA_ONSTACK | SA_SIGINFO;
   sigfillset(&action.sa_mask);
   sigaction(signal, &action, nullptr);
 }

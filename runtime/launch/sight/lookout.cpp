@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "runtime/launch/sight/native_stack.hpp"
 #include "runtime/launch/sight/python_stack.hpp"
 #include "traces/hash.hpp"
 
@@ -27,8 +28,8 @@ bool is_crash(int signal) {
 }
 
 // See runtime/record/recorder_exit.cpp.
-Address crashing_thread(RemoteProcess& process) {
-  const Address address = process.find_symbol("libranktape_record", "ranktape_crashing_thread");
+Address recorders_variable(RemoteProcess& process, std::string_view name) {
+  const Address address = process.find_symbol("libranktape_record", name);
   return address != 0 ? process.read(address) : 0;
 }
 
@@ -82,10 +83,16 @@ Lookout::View Lookout::view_of(pid_t pid, const std::string& segment_name, bool 
   try {
     if (const auto layout = find_python(process)) {
       const bool was_childless = process.is_known_childless();
-      const PythonStack stack =
-          read_python_stack(process, *layout, is_crashing ? crashing_thread(process) : 0);
+      const Address thread =
+          is_crashing ? recorders_variable(process, "ranktape_crashing_thread") : 0;
+      const PythonStack stack = read_python_stack(process, *layout, thread);
       view.frames = frames_by_name(process, stack.places);
       view.is_alone = stack.has_one_thread && was_childless && process.is_known_childless();
+    } else if (is_crashing) {
+      view.native =
+          copy_interrupted_thread(process, recorders_variable(process, "ranktape_crash_context"));
+    } else {
+      view.native = copy_waiting_thread(process);
     }
   } catch (const Unreadable&) {
     return view;
@@ -102,10 +109,10 @@ std::optional<Lookout::View> Lookout::look(bool is_crashing) {
                   .value_or(View{.activity = process.activity()});
   if (is_crashing) view.activity = Activity::crashing;
   if (!view.is_tapes_writer || view.activity == Activity::unknown) return std::nullopt;
-  view.frames =
-      reading_sources_
-          .run(kPatience, [process, frames = view.frames] { return with_sources(process, frames); })
-          .value_or(without_sources(view.frames));
+  const auto read_files = [process, view] {
+    return with_sources(process, view.native ? unwind(process, *view.native) : view.frames);
+  };
+  view.frames = reading_files_.run(kPatience, read_files).value_or(without_sources(view.frames));
   return view;
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runtime/launch/sight/errand.hpp"
+#include "runtime/launch/sight/native_thread.hpp"
 #include "runtime/launch/sight/tape_tail.hpp"
 #include "traces/catalog.hpp"
 
@@ -34,6 +35,7 @@ class Lookout {
   struct View {
     Activity activity = Activity::unknown;
     std::vector<Frame> frames;
+    std::optional<NativeThread> native;  // in place of frames, if there is no Python
     bool is_alone = false;
     bool is_tapes_writer = true;
   };
@@ -47,7 +49,7 @@ class Lookout {
   Catalog& catalog_;
   TapeTail tail_;
   Errand<View> reading_memory_;
-  Errand<std::vector<Frame>> reading_sources_;
+  Errand<std::vector<Frame>> reading_files_;
   bool has_seen_crash_ = false;
 
   // Of the present quiet phase.

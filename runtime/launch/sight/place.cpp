@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <map>
 
 namespace ranktape {
@@ -56,19 +55,15 @@ bool lies_among_installed(const std::string& root, const fs::path& file) {
   return false;
 }
 
-// O_PATH names the file without opening it, which a pipe or a device would notice.
 std::string read_regular_file(const std::string& path) {
-  const int handle = open(path.c_str(), O_PATH | O_CLOEXEC);
-  if (handle < 0) return "";
+  const int file = open_regular_file(path);
+  if (file < 0) return "";
   std::string text;
-  struct stat status {};
-  if (fstat(handle, &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0 &&
-      status.st_size <= kSourceBytesMax) {
-    text.resize(status.st_size);
-    std::ifstream file("/proc/self/fd/" + std::to_string(handle), std::ios::binary);
-    text.resize(file.read(text.data(), status.st_size).gcount());
+  if (const off_t size = lseek(file, 0, SEEK_END); size > 0 && size <= kSourceBytesMax) {
+    text.resize(size);
+    text.resize(std::max<ssize_t>(pread(file, text.data(), size, 0), 0));
   }
-  close(handle);
+  close(file);
   return text;
 }
 
@@ -91,6 +86,18 @@ void fit_columns(Frame& frame) {
 
 }  // namespace
 
+// O_PATH names the file without opening it, which a pipe or a device would notice.
+int open_regular_file(const std::string& path) {
+  const int handle = open(path.c_str(), O_PATH | O_CLOEXEC);
+  if (handle < 0) return -1;
+  struct stat status {};
+  const bool is_regular = fstat(handle, &status) == 0 && S_ISREG(status.st_mode);
+  const std::string again = "/proc/self/fd/" + std::to_string(handle);
+  const int file = is_regular ? open(again.c_str(), O_RDONLY | O_CLOEXEC) : -1;
+  close(handle);
+  return file;
+}
+
 std::vector<Frame> frames_by_name(const RemoteProcess& process, const std::vector<Place>& places) {
   const fs::path directory = process.proc_link("cwd");
   std::vector<Frame> frames;
@@ -110,8 +117,7 @@ std::vector<Frame> frames_by_name(const RemoteProcess& process, const std::vecto
 }
 
 std::vector<Frame> with_sources(const RemoteProcess& process, std::vector<Frame> frames) {
-  // The job may see other mounts than we do. Once it is gone, ours are the best guess.
-  const std::string root = process.proc_link("root").empty() ? "" : process.proc_path("root");
+  const std::string root = process.root();
   std::map<std::string, std::string> texts;
   for (Frame& frame : frames) {
     frame.is_user = frame.is_user && !lies_among_installed(root, frame.file);

@@ -20,6 +20,9 @@ struct Place {
   static constexpr std::uint32_t kLineEnd = UINT32_MAX;
 };
 
+// A descriptor to read from, or -1.
+int open_regular_file(const std::string& path);
+
 // Frames like those of python/ranktape/adapter/stacks.py, as far as the files' names tell.
 std::vector<Frame> frames_by_name(const RemoteProcess& process, const std::vector<Place>& places);
 

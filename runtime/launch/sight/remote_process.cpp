@@ -2,6 +2,7 @@
 
 #include <elf.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include <cinttypes>
 #include <cstdio>
@@ -77,6 +78,12 @@ std::string RemoteProcess::proc_text(std::string_view name) const {
 std::string RemoteProcess::proc_link(std::string_view name) const {
   std::error_code ignored;
   return fs::read_symlink(proc_path(name), ignored);
+}
+
+std::string RemoteProcess::root() const {
+  const std::string mounts = proc_link("ns/mnt");
+  const bool are_ours = mounts.empty() || mounts == RemoteProcess(getpid()).proc_link("ns/mnt");
+  return are_ours ? "" : proc_path("root");
 }
 
 bool RemoteProcess::descends_from(pid_t ancestor) const {

@@ -40,6 +40,9 @@ class RemoteProcess {
   std::string proc_text(std::string_view name) const;  // empty if it cannot be read
   std::string proc_link(std::string_view name) const;
 
+  // What to put before its paths, since it may see other mounts than we do.
+  std::string root() const;
+
   // These never wait for the process.
   bool descends_from(pid_t ancestor) const;
   Activity activity() const;  // of its main thread
