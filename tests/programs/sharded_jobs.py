@@ -173,10 +173,12 @@ def flat_unsharded(rank):
 def compiled(rank):
     model = Net("a")
     if rank == 0:
-        warnings.simplefilter("error", UserWarning)
         block = model.blocks["a"]
         block.up = torch.compile(block.up, backend="eager", fullgraph=True)
-    return replicas_in(train(shard(model, mesh_of(RANKS))))
+    shard(model, mesh_of(RANKS))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        return replicas_in(train(model))
 
 
 def private_name_is_gone(rank):
