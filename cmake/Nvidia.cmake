@@ -81,6 +81,7 @@ ranktape_find_headers(
   IN ${cuda13_folders} ${folders})
 get_filename_component(cuda_root ${RANKTAPE_CUDA_INCLUDE_DIR} DIRECTORY)
 ranktape_find_file(RANKTAPE_NVCC nvcc ${cuda_root}/bin)
+ranktape_find_file(RANKTAPE_PTXAS ptxas ${cuda_root}/bin)
 
 ranktape_in_wheels(folders cuda_runtime/include ${RANKTAPE_VENV}/cuda12)
 ranktape_find_headers(

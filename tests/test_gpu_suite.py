@@ -3,6 +3,7 @@
 import pytest
 from gpu.machine import Machine
 from gpu.test_every_call import *  # noqa: F403
+from gpu.test_fingerprints import *  # noqa: F403
 from gpu.test_probes import *  # noqa: F403
 from gpu.test_training import *  # noqa: F403
 

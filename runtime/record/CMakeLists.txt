@@ -8,7 +8,7 @@ find_path(BACKTRACE_INCLUDE_DIR backtrace.h HINTS ${gcc_folder}/include REQUIRED
 ranktape_preload(ranktape_record EXPORTS exports.map
   SOURCES adapter_api.cpp adapter_api_models.cpp
           communicators.cpp completion.cpp cuda_copy_hooks.cpp cuda_order_hooks.cpp
-          cuda_work_hooks.cpp fingerprints.cpp
+          cuda_work_hooks.cpp fingerprint_devices.cpp fingerprint_gpu.cpp fingerprints.cpp
           hook.cpp modules.cpp native_caller.cpp nccl_call_hooks.cpp
           nccl_comm_hooks.cpp own_calls.cpp provider.cpp recorder.cpp recorder_exit.cpp streams.cpp
           thread_work.cpp
@@ -19,7 +19,8 @@ target_compile_options(ranktape_record PRIVATE -idirafter${BACKTRACE_INCLUDE_DIR
 if(RANKTAPE_TESTS)
   add_subdirectory(testing)
   ranktape_test(record_hooks_test
-    SOURCES cuda_hooks_test.cpp forwarding_test.cpp nccl_hooks_test.cpp testing/job.cpp
+    SOURCES cuda_hooks_test.cpp fingerprints_test.cpp forwarding_test.cpp nccl_hooks_test.cpp
+            testing/job.cpp
     USES traces fmt::fmt)
   target_compile_definitions(record_hooks_test PRIVATE RECORDER="$<TARGET_FILE:ranktape_record>"
                              TEST_PROGRAMS="${CMAKE_CURRENT_BINARY_DIR}/testing")

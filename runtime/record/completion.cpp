@@ -4,7 +4,6 @@
 
 #include <chrono>
 #include <condition_variable>
-#include <csignal>
 #include <cstdlib>
 #include <deque>
 #include <map>
@@ -14,6 +13,7 @@
 
 #include "runtime/record/lifetimes.hpp"
 #include "runtime/record/own_calls.hpp"
+#include "runtime/record/signals_blocked.hpp"
 
 namespace ranktape::hooks::completion {
 namespace {
@@ -45,22 +45,6 @@ class OnDevice {
  private:
   OwnCuda cuda_;
   std::optional<int> previous_;
-};
-
-// The job's handlers expect its signals on its own threads.
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous_);
-  }
-  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
-  SignalsBlocked(const SignalsBlocked&) = delete;
-  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
-
- private:
-  sigset_t previous_{};
 };
 
 class Poller {

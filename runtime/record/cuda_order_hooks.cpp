@@ -1,6 +1,7 @@
 // The CUDA calls that order work: streams, events, synchronisation and queries.
 #include "runtime/record/completion.hpp"
 #include "runtime/record/cuda_hook.hpp"
+#include "runtime/record/fingerprint_devices.hpp"
 
 namespace ranktape::hooks {
 namespace {
@@ -54,6 +55,7 @@ void observe_reset(CudaHook& hook) {
   const auto device = hook.cuda().device();
   if (!device) return;
   completion::forget_device(*device);
+  fingerprints::before_reset(*device);
   streams().forget_device(*device);
 }
 

@@ -1,8 +1,10 @@
 // The C API's functions for fingerprints.
+#include <algorithm>
 #include <cstdlib>
 
 #include "kernels/fingerprint.hpp"
 #include "runtime/record/adapter_api_support.hpp"
+#include "runtime/record/fingerprint_devices.hpp"
 #include "traces/environment.hpp"
 
 namespace ranktape::fingerprints {
@@ -25,6 +27,11 @@ bool are_gpus_virtual() {
   return answer;
 }
 
+// As a tensor whose storage was freed. To read it would end the job.
+bool lacks_memory(const ranktape_region& region) {
+  return region.address == nullptr && region.bytes > 0;
+}
+
 void take_on_host(EventIndex sample, std::span<const ranktape_region> regions) {
   Fingerprints answer{.sample = sample};
   for (const ranktape_region& region : regions) {
@@ -39,8 +46,17 @@ void take(const ranktape_sample& sample, std::span<const ranktape_region> region
                                              .subject = static_cast<Subject>(sample.subject),
                                              .tensors = {sample.names},
                                              .is_final = sample.is_final});
-  if (!index) return;
-  if (sample.device == RANKTAPE_ON_HOST || are_gpus_virtual()) take_on_host(*index, regions);
+  if (!index || std::ranges::any_of(regions, lacks_memory)) return;
+  if (sample.device == RANKTAPE_ON_HOST || are_gpus_virtual()) {
+    take_on_host(*index, regions);
+  } else {
+    take_on_device(*index, sample.device, sample.stream, regions);
+  }
+}
+
+bool enable() {
+  if (are_wanted() && !are_gpus_virtual()) enable_devices();
+  return are_wanted();
 }
 
 }  // namespace
@@ -48,9 +64,7 @@ void take(const ranktape_sample& sample, std::span<const ranktape_region> region
 
 using namespace ranktape;
 
-bool ranktape_enable_fingerprints(void) {
-  return adapter_api::if_active([] { return fingerprints::are_wanted(); });
-}
+bool ranktape_enable_fingerprints(void) { return adapter_api::if_active(fingerprints::enable); }
 
 void ranktape_fingerprint(const ranktape_sample* sample, const ranktape_region* regions,
                           size_t region_count) {

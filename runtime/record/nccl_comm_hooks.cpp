@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "runtime/record/fingerprint_devices.hpp"
 #include "runtime/record/native_caller.hpp"
 #include "runtime/record/nccl_hook.hpp"
 #include "runtime/record/thread_work.hpp"
@@ -65,6 +66,7 @@ std::shared_ptr<Communicator> make_communicator(const NcclHook& hook, const Prov
 // Fills in the rest of the event, and writes it.
 Creation write_create(NcclHook& hook, const Provider& runtime, CommCreate event,
                       ncclComm_t* output) {
+  fingerprints::before_communicator(event.device);
   auto comm = make_communicator(hook, runtime, event.device, event.is_blocking);
   event.gpu = gpu_hash(runtime, event.device);
   event.stack = native_caller(hook.caller());
@@ -156,6 +158,7 @@ void observe_shrink(NcclHook& hook, ncclComm_t parent, const int* excluded, int 
 }
 
 void observe_grow(NcclHook& hook, const ncclComm_t* output) {
+  fingerprints::before_communicator(OwnCuda(hook.runtime()).device().value_or(-1));
   write_unmodelled(hook.name());
   // The new handle may be one that a freed communicator had.
   hook.on_return([output](Result result) {

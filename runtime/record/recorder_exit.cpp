@@ -11,6 +11,8 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "runtime/record/fingerprint_devices.hpp"
+
 #include "traces/environment.hpp"
 
 extern "C" {
@@ -93,6 +95,7 @@ void on_exit_with(int status, void* /*unused*/) {
 }
 
 [[noreturn]] void exit_at_once(int status) {
+  if (status == 0) fingerprints::await_results();
   on_exit_with(status, nullptr);
   for (;;) syscall(SYS_exit_group, status);
 }
