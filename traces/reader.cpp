@@ -4,6 +4,7 @@
 #include <map>
 #include <tuple>
 #include <unordered_map>
+#include <utility>
 
 #include "traces/codec.hpp"
 #include "traces/segment_file.hpp"
@@ -20,24 +21,48 @@ struct Found {
   std::vector<std::string> unreadable;
 };
 
-// Decodes one tape's segments into a trace, whose catalog numbers definitions its own way.
+// How far a tape has been read.
+struct Bookmark {
+  std::uint32_t segment = 0;
+  EventIndex first_event = 0;  // of that segment
+  std::size_t bytes = 0;       // of its records
+  EventIndex events = 0;       // without the one that stands for a last word
+  std::uint64_t previous_us = 0;
+  std::unordered_map<std::uint32_t, std::uint32_t> ids;
+  bool knows_process = false;
+
+  void begin_next_segment(EventIndex count) {
+    ++segment;
+    first_event = events = count;
+    bytes = previous_us = 0;
+  }
+};
+using Bookmarks = std::map<std::uint64_t, Bookmark>;
+
+// Decodes one tape's segments into a trace, whose catalog numbers definitions its own way. Each
+// reading goes on from where the last one ended.
 class TapeDecoder {
  public:
-  TapeDecoder(Tape& tape, Catalog& catalog) : tape_(tape), catalog_(catalog) {}
+  TapeDecoder(Tape& tape, Catalog& catalog, Bookmark& bookmark)
+      : tape_(tape), catalog_(catalog), mark_(bookmark) {}
 
   void read(const SegmentPaths& paths) {
-    std::uint32_t expected = 0;
-    for (auto at = paths.begin(); at != paths.end() && tape_.loss.empty();
-         at = paths.upper_bound(at->first), ++expected) {
+    // Damage may have been a copy in progress.
+    if (!std::exchange(tape_.loss, "").empty()) mark_ = {};
+    tape_.events.resize(mark_.events);
+    for (auto at = paths.lower_bound(mark_.segment); at != paths.end() && tape_.loss.empty();) {
       const auto [path, contents] = longest_copy(paths, at->first);
-      const bool follows =
-          at->first == expected && contents.header.first_event == tape_.events.size();
+      const bool follows = at->first == mark_.segment &&
+                           contents.header.first_event == mark_.first_event &&
+                           contents.records.size() >= mark_.bytes;
       std::string damage = contents.damage;
       try {
-        decode(contents.records, follows);
+        decode(std::string_view(contents.records).substr(follows ? mark_.bytes : 0), follows);
       } catch (const DecodeError& error) {
         damage = std::string("is malformed: ") + error.what();
       }
+      mark_.bytes = contents.records.size();
+      mark_.events = tape_.events.size();
       if (!follows) {
         tape_.loss = "the part before " + path.filename().string() + " is missing";
       } else if (!damage.empty()) {
@@ -45,11 +70,11 @@ class TapeDecoder {
       } else if (contents.header.last_word != 0) {
         take_last_word(contents.header.last_word);
       }
+      at = paths.upper_bound(at->first);
+      if (at != paths.end()) mark_.begin_next_segment(tape_.events.size());
     }
-    apply_gap();
+    if (has_gap_) apply_gap();
   }
-
-  bool knows_process() const { return knows_process_; }
 
  private:
   static std::pair<fs::path, SegmentContents> longest_copy(const SegmentPaths& paths,
@@ -66,19 +91,19 @@ class TapeDecoder {
 
   // A segment that does not follow its predecessor only tells whose tape this is.
   void decode(std::string_view records, bool follows) {
-    std::uint64_t previous_us = 0;
     for (Decoder all(records); !all.at_end();) {
       const auto record = all.get<std::string_view>();
       Decoder decoder(record);
       const auto kind = decoder.get<std::uint8_t>();
       if (segment::is_event_kind(kind)) {
         if (!follows) return;
-        Event& event = tape_.events.emplace_back(decode_event(record, previous_us));
-        previous_us = event.time_us;
+        Event& event = tape_.events.emplace_back(decode_event(record, mark_.previous_us));
+        mark_.previous_us = event.time_us;
+        has_gap_ |= event.as<Gap>() != nullptr;
         renumber(event.body);
       } else if (kind == Process::kKind) {
         decoder.get_fields(tape_.process);
-        knows_process_ = true;
+        mark_.knows_process = true;
       } else if (kind == segment::kRestatedKind) {
         const Event event = decode_event(decoder.rest(), 0);
         if (const auto* identity = event.as<Identity>(); identity != nullptr && !follows) {
@@ -89,7 +114,7 @@ class TapeDecoder {
         const auto id = decoder.get<std::uint32_t>();
         if (Definition definition; decode_kind(kind, decoder, definition)) {
           renumber(definition);
-          ids_[id] = catalog_.intern_any(std::move(definition));
+          mark_.ids[id] = catalog_.intern_any(std::move(definition));
         }
       }
     }
@@ -99,8 +124,8 @@ class TapeDecoder {
   template <class Variant>
   void renumber(Variant& record) {
     const auto renumber_ref = [&](auto& ref) {
-      const auto found = ids_.find(ref.id);
-      ref.id = found == ids_.end() ? 0 : found->second;
+      const auto found = mark_.ids.find(ref.id);
+      ref.id = found == mark_.ids.end() ? 0 : found->second;
       if (!catalog_.holds(ref)) ref.id = 0;
     };
     std::visit([&](auto& value) { for_each_ref(value, renumber_ref); }, record);
@@ -127,8 +152,8 @@ class TapeDecoder {
 
   Tape& tape_;
   Catalog& catalog_;
-  std::unordered_map<std::uint32_t, std::uint32_t> ids_;
-  bool knows_process_ = false;
+  Bookmark& mark_;
+  bool has_gap_ = false;
 };
 
 std::vector<fs::path> files_in(const fs::path& path) {
@@ -182,8 +207,10 @@ void find_segments(const fs::path& path, Found& found) {
   throw InputError(path.string() + (files.empty() ? ": the folder is empty" : ": holds no tapes"));
 }
 
-Trace decode_tapes(Found found) {
-  Trace trace{.unreadable = std::move(found.unreadable)};
+void decode_tapes(Found found, Trace& trace, Bookmarks& bookmarks) {
+  trace.unreadable = std::move(found.unreadable);
+  std::map<std::uint64_t, Tape> known;
+  for (Tape& tape : std::exchange(trace.tapes, {})) known[tape.id] = std::move(tape);
   // While a job runs, a launcher that is read later could know of an end that a tape, read
   // earlier, does not yet show. That would look like a kill.
   std::vector<std::pair<std::uint64_t, SegmentPaths>> in_order(found.tapes.begin(),
@@ -192,14 +219,14 @@ Trace decode_tapes(Found found) {
     return is_launcher_file(entry.second.begin()->second);
   });
   for (const auto& [id, segments] : in_order) {
-    Tape tape{id};
-    TapeDecoder decoder(tape, trace.catalog);
+    if (!known.contains(id)) bookmarks[id] = {};
+    Tape& tape = known.try_emplace(id, Tape{id}).first->second;
     try {
-      decoder.read(segments);
+      TapeDecoder(tape, trace.catalog, bookmarks[id]).read(segments);
     } catch (const InputError& error) {
       tape.loss = error.what();
     }
-    if (decoder.knows_process()) {
+    if (bookmarks[id].knows_process) {
       trace.tapes.push_back(std::move(tape));
     } else {
       trace.unreadable.push_back(tape.loss.empty() ? segments.begin()->second.string() +
@@ -211,7 +238,19 @@ Trace decode_tapes(Found found) {
   std::sort(trace.tapes.begin(), trace.tapes.end(), [](const Tape& one, const Tape& other) {
     return std::tie(one.process.start_us, one.id) < std::tie(other.process.start_us, other.id);
   });
+}
+
+Trace decode_tapes(Found found) {
+  Trace trace;
+  Bookmarks bookmarks;
+  decode_tapes(std::move(found), trace, bookmarks);
   return trace;
+}
+
+Found find_segments(const std::vector<fs::path>& files) {
+  Found found;
+  for (const fs::path& file : files) find_segment(file, true, found);
+  return found;
 }
 
 }  // namespace
@@ -222,10 +261,19 @@ Trace read_trace(const std::vector<fs::path>& paths) {
   return decode_tapes(std::move(found));
 }
 
-Trace read_tapes(const std::vector<fs::path>& files) {
-  Found found;
-  for (const fs::path& file : files) find_segment(file, true, found);
-  return decode_tapes(std::move(found));
+Trace read_tapes(const std::vector<fs::path>& files) { return decode_tapes(find_segments(files)); }
+
+struct GrowingTrace::State {
+  Trace trace;
+  Bookmarks bookmarks;
+};
+
+GrowingTrace::GrowingTrace() : state_(std::make_unique<State>()) {}
+GrowingTrace::~GrowingTrace() = default;
+
+const Trace& GrowingTrace::read(const std::vector<fs::path>& files) {
+  decode_tapes(find_segments(files), state_->trace, state_->bookmarks);
+  return state_->trace;
 }
 
 }  // namespace ranktape

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <stdexcept>
 #include <vector>
 
@@ -20,5 +21,21 @@ Trace read_trace(const std::vector<std::filesystem::path>& paths);
 
 // The same for a list of files, of which any may be unreadable.
 Trace read_tapes(const std::vector<std::filesystem::path>& files);
+
+// A trace whose job is running. Each reading decodes only what is new.
+class GrowingTrace {
+ public:
+  GrowingTrace();
+  ~GrowingTrace();
+  GrowingTrace(const GrowingTrace&) = delete;
+  GrowingTrace& operator=(const GrowingTrace&) = delete;
+
+  // As read_tapes. The result is valid until the next reading.
+  const Trace& read(const std::vector<std::filesystem::path>& files);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
 
 }  // namespace ranktape

@@ -113,6 +113,37 @@ TEST_F(Tapes, RoundTripOpenAndSealed) {
             fs::perms::owner_read | fs::perms::owner_write);
 }
 
+TEST_F(Tapes, AGrowingTraceEqualsAFreshReadingAtEveryMoment) {
+  Catalog catalog;
+  TapeWriter writer(folder, {}, catalog, 256);
+  GrowingTrace growing;
+  const auto expect_same = [&] {
+    const Trace fresh = read_tapes(files());
+    const Trace& grown = growing.read(files());
+    ASSERT_EQ(as_json(grown), as_json(fresh));
+    ASSERT_EQ(grown.tapes.front().loss, fresh.tapes.front().loss);
+  };
+  for (std::uint64_t count = 0; count < 60; ++count) {
+    writer.append({0, 1000 + count * 3, Library{catalog.text(std::to_string(count % 7))}});
+    if (count == 30) seal_segment(files().front(), files().front());
+    if (count % 4 != 1) expect_same();
+  }
+  ASSERT_GT(files().size(), 3U);
+
+  const fs::path last = files().back();
+  const std::string whole = slurp(last);
+  std::ofstream(folder / "half copied", std::ios::binary) << whole.substr(0, 70);
+  fs::rename(last, folder / "away.partial");
+  EXPECT_NE(growing.read({files()[3], folder / "half copied"}).tapes.front().loss, "");
+  fs::rename(folder / "away.partial", last);
+  fs::remove(folder / "half copied");
+  expect_same();
+
+  writer.set_last_word(SIGSEGV);
+  expect_same();
+  expect_same();
+}
+
 TEST_F(Tapes, SegmentsJoinUpWhicheverAreSealed) {
   const std::string truth = as_json(write_sample(512, 40));
   ASSERT_GT(files().size(), 3U);
