@@ -83,7 +83,7 @@ const Return* return_of(const Tape& tape, EventIndex index) {
     const Event& event = tape.events[next];
     // The recorder may note these between a call and its return.
     const bool is_aside = event.as<Library>() || event.as<Complete>() || event.as<CommBound>() ||
-                          event.as<Fingerprints>() || event.as<Notice>();
+                          event.as<Fingerprints>() || event.as<Notice>() || event.as<ExitCalled>();
     if (event.thread == tape.events[index].thread && !is_aside) return event.as<Return>();
   }
   return nullptr;

@@ -12,7 +12,7 @@ import torch
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Module, Parameter
 
-from . import models
+from . import library, models, stacks
 from .hooks import Function, guarded, hide_from_compiler, replace
 from .models import Model
 from .tensors import form_of
@@ -30,6 +30,7 @@ _this_thread = _State()
 def install() -> None:
     for name in ("_apply", "load_state_dict", "requires_grad_"):
         replace(Module, name, _hook_whole_module)
+    replace(Module, "load_state_dict", _hook_loading)
     for name in ("__delattr__", "register_parameter", "register_buffer", "add_module"):
         replace(Module, name, _hook_member)
     replace(Module, "__setattr__", _hook_setattr)
@@ -78,6 +79,22 @@ def _enter(module: Module) -> bool:
 def _leave() -> None:
     touched, _this_thread.touched = _this_thread.touched, None
     _compare(list(touched or ()))
+
+
+def _hook_loading(original: Function) -> Function:
+    def load_state_dict(self: Module, *args: Any, **kwargs: Any) -> Any:
+        _note_loading(self)
+        return original(self, *args, **kwargs)
+
+    return load_state_dict
+
+
+@guarded
+def _note_loading(module: Module) -> None:
+    inside = {id(each) for each in module.modules()}
+    for model in models.all_models():
+        if not inside.isdisjoint(model.module_ids):
+            library.weights_loaded(model.number, stacks.current_stack())
 
 
 # ---- Replacing one parameter, buffer or submodule ----

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from torch._utils import ExceptionWrapper
 
-from . import library, models, process, stacks, works
+from . import library, models, process, stacks, steps, works
 from .hooks import Function, guarded, replace
 from .layers import FailedLayer, failed_layer
 from .stacks import Place
@@ -60,6 +60,8 @@ def finish_process() -> None:
     """Writes what was left for later."""
     models.flush()
     works.poll_all()
+    if os.getpid() not in _failed_processes:
+        steps.finish_models()
 
 
 def note_unwinding() -> None:

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch.distributed import ProcessGroup, distributed_c10d
 
-from . import library, process, rendezvous, stacks, works
+from . import library, process, rendezvous, stacks, steps, works
 from .hooks import Function, guarded, replace
 
 c10d: Any = distributed_c10d  # much of what is needed here is private
@@ -32,7 +32,10 @@ class Group:
     meeting_place: int = rendezvous.UNKNOWN
     number: int = 0  # 0 if it is not on the tape
     comm: int = 0  # gloo's communicator
-    has_ended: bool = False
+    has_ended: bool = False  # gloo's communicator
+    is_closed: bool = False
+    collective_count: int = 0
+    reduction_count: int = 0  # the collectives inside backward passes
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -85,6 +88,11 @@ def group_of(process_group: ProcessGroup) -> Group:
     if group is None:
         group = _groups[process_group] = _adopt(process_group)
     return group
+
+
+def meeting_place() -> int | None:
+    """Where the default group met. None if this process has joined no group."""
+    return _identities_written[-1][-1] if _identities_written else None
 
 
 def _adopt(process_group: ProcessGroup) -> Group:
@@ -316,6 +324,10 @@ def _ending(process_group: ProcessGroup, is_abort: bool) -> Iterator[None]:
 @guarded
 def _begin_ending(process_group: ProcessGroup, is_abort: bool) -> bool:
     group = _groups.get(process_group)
+    if group is not None and not group.is_closed:
+        if not is_abort:
+            steps.finish_models(group)
+        group.is_closed = True
     if group is None or not group.comm or group.has_ended:
         return False
     group.has_ended = True

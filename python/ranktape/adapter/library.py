@@ -12,6 +12,10 @@ UNKNOWN_COUNT = 2**64 - 1
 ENTRY_IS_BUFFER = 1
 ENTRY_REQUIRES_GRAD = 2
 ENTRY_IS_REPLICATED = 4
+SUBJECT_PARAMETERS = 0
+SUBJECT_GRADIENTS = 1
+SUBJECT_OPTIMIZER_STATE = 2
+ON_HOST = -1
 
 
 class Signature(ctypes.Structure):
@@ -22,6 +26,18 @@ class Signature(ctypes.Structure):
         ("peer", c_int32),
         ("tag", c_int32),
         ("count", c_uint64),
+    )
+
+
+class Sample(ctypes.Structure):
+    _fields_ = (
+        ("model", c_uint32),
+        ("group", c_uint32),
+        ("subject", c_uint32),
+        ("names", c_uint32),
+        ("is_final", c_bool),
+        ("device", c_int32),
+        ("stream", c_void_p),
     )
 
 
@@ -116,3 +132,6 @@ gradients_missing = _bind("gradients_missing", None, _NUMBER, _NUMBER, _REF, c_b
 optimizer_settings = _bind("optimizer_settings", None, _NUMBER, c_void_p, *_ARRAY, _REF)
 optimizer_step = _bind("optimizer_step", None, _NUMBER, _NUMBER, _REF)
 weights_loaded = _bind("weights_loaded", None, _NUMBER, _REF)
+
+enable_fingerprints = _bind("enable_fingerprints", c_bool)
+fingerprint = _bind("fingerprint", None, ctypes.POINTER(Sample), *_ARRAY)

@@ -1,6 +1,5 @@
 """The wrapped models of this process, and the layout that the tape last gave each."""
 
-import functools
 import os
 import weakref
 from collections.abc import Callable, Iterator
@@ -10,9 +9,8 @@ import torch
 from torch.nn import Module
 
 from . import library, process, stacks
-from .hooks import CACHE_SIZE
 from .library import Ref
-from .tensors import Form, define_form, form_of
+from .tensors import Form, define_form, define_name, form_of
 
 
 class Entry(NamedTuple):
@@ -135,7 +133,7 @@ class Model:
             | library.ENTRY_REQUIRES_GRAD * entry.requires_grad
             | library.ENTRY_IS_REPLICATED * self._is_replicated(entry)
         )
-        return _define_name(entry.name), define_form(entry.form), flags
+        return define_name(entry.name), define_form(entry.form), flags
 
     def _define_layout(self) -> Ref:
         words, count = library.refs(self._packed)
@@ -171,9 +169,3 @@ def flush() -> None:
 def _get(members: Any, key: str) -> Any:
     # A ScriptModule's members are in a wrapper that has no get().
     return members[key] if key in members else None  # noqa: SIM401
-
-
-@functools.lru_cache(CACHE_SIZE)
-def _define_name(name: str) -> Ref:
-    ref: Ref = library.define_text(library.utf8(name))
-    return ref

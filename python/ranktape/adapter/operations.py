@@ -96,6 +96,9 @@ def _begin(
     works.poll_some()
     stack = stacks.current_stack()
     exceptions.note_unwinding()
+    if not operator.is_point_to_point:
+        group.collective_count += 1
+        group.reduction_count += _C._current_graph_task_id() != -1
 
     # Python looks for signals after a call, so each flag is set before the call that it notes.
     span.is_open = _this_thread.is_in_span = True

@@ -26,7 +26,9 @@ class Replicated(Protocol):
 
 
 _models: "weakref.WeakValueDictionary[int, Replicated]" = weakref.WeakValueDictionary()
+_retired: set[int] = set()
 os.register_at_fork(after_in_child=_models.clear)
+os.register_at_fork(after_in_child=_retired.clear)
 
 
 def watch(model: Replicated) -> None:
@@ -36,3 +38,12 @@ def watch(model: Replicated) -> None:
 
 def watched() -> list[Replicated]:
     return list(_models.values())
+
+
+def retire(model: Replicated) -> None:
+    """Its training together is over. A new optimizer on it is each rank's own affair."""
+    _retired.add(model.number)
+
+
+def is_retired(model: Replicated) -> bool:
+    return model.number in _retired

@@ -44,6 +44,17 @@ def define_tensor(tensor: torch.Tensor) -> Ref:
     return define_form(form_of(tensor))
 
 
+@functools.lru_cache(CACHE_SIZE)
+def define_name(name: str) -> Ref:
+    ref: Ref = library.define_text(library.utf8(name))
+    return ref
+
+
+def define_names(names: list[str]) -> Ref:
+    ref: Ref = library.define_names(*library.refs([define_name(name) for name in names]))
+    return ref
+
+
 def tensors_in(value: Any, depth: int = 0) -> Iterator[torch.Tensor]:
     """The tensors in nested arguments, in order."""
     if isinstance(value, torch.Tensor):

@@ -9,7 +9,7 @@ import torch
 from torch.nn import DataParallel
 from torch.nn.parallel import DistributedDataParallel
 
-from . import changes, library, models, stacks, works
+from . import changes, ddp_replicas, library, models, stacks, works
 from .hooks import Function, guarded, replace
 from .models import Entry, Model
 from .tensors import define_tensor, tensors_in
@@ -44,7 +44,8 @@ def _add_ddp(ddp: Any, constructor: FrameType) -> None:
     if not group.is_fake:
         changes.install()
         rule = _replication_rule(ddp, constructor.f_locals)
-        models.add(ddp, "DistributedDataParallel", group.number, rule)
+        model = models.add(ddp, "DistributedDataParallel", group.number, rule)
+        ddp_replicas.add(ddp, model.number, group)
 
 
 def _replication_rule(ddp: Any, settings: dict[str, Any]) -> Callable[[Entry], bool]:
@@ -102,7 +103,10 @@ def _note_input(wrapper: Any, args: Any, kwargs: Any) -> None:
     model.compare(has_cause=False)
     tensors = list(tensors_in((args, kwargs)))
     model.input_ids = [id(tensor) for tensor in tensors]
-    library.model_input(
+    if torch.is_grad_enabled():
+        ddp_replicas.note_training(wrapper)
+    syncs = vars(wrapper).get("require_backward_grad_sync", True)
+    (library.model_input if syncs else library.model_input_unsynced)(
         model.number,
         *library.refs([define_tensor(tensor) for tensor in tensors]),
         bool(wrapper.module.training),

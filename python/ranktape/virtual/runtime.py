@@ -19,6 +19,10 @@ _blocking.cudaStreamSynchronize.argtypes = [ctypes.c_void_p]
 _instant.cudaGetErrorString.restype = ctypes.c_char_p
 
 
+def has_pending() -> bool:
+    return bool(_instant.ranktape_virtual_has_pending())
+
+
 def wait_to_compute(device: int) -> None:
     """Lets the current stream's work finish. A GPU's host would not wait here."""
     if _instant.ranktape_virtual_has_pending():
