@@ -7,6 +7,9 @@ ranktape_library(
           sites.cpp timeline.cpp unwinding.cpp waits.cpp
           words.cpp
   USES sim traces fmt::fmt nlohmann_json::nlohmann_json)
+target_sources(
+  check PRIVATE alignment.cpp drift.cpp drift_causes.cpp drift_report.cpp hangs.cpp mutual_waits.cpp
+                replicas.cpp skipped_passes.cpp stalls.cpp unused_parameters.cpp)
 # What `diff`, `explain` and `watch` print.
 target_sources(check PRIVATE course.cpp course_pair.cpp diff.cpp explain.cpp text_page.cpp)
 ranktape_test(output_test SOURCES diff_test.cpp render_test.cpp USES check)
@@ -24,4 +27,4 @@ file(CONFIGURE OUTPUT generated/code_pages.inc CONTENT "@entries@" @ONLY)
 set_source_files_properties(explain.cpp PROPERTIES INCLUDE_DIRECTORIES
                                                    ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
-ranktape_test(check_test SOURCES calls_test.cpp models_test.cpp ranks_test.cpp sharding_test.cpp USES check)
+ranktape_test(check_test SOURCES calls_test.cpp histories_test.cpp models_test.cpp ranks_test.cpp sharding_test.cpp USES check)

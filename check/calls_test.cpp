@@ -135,7 +135,7 @@ TEST_P(Calls, ASkippedStepIsTracedBackToItsForwardPass) {
   }
   job.enter(job.all, kBarrier);
   EXPECT_THAT(expect_error(job.check(), "collective-mismatch", {1}).notes,
-              has_line("rank 1 began forward pass #3 without reducing the gradients of pass #2"));
+              has_line("rank 1 went on from forward pass #2 without reducing its gradients"));
 }
 
 TEST_P(Calls, OppositeGroupOrdersDeadlockAndTheMinorityIsBlamed) {

@@ -59,9 +59,10 @@ std::vector<Finding> drop_echoes(std::vector<Candidate> candidates) {
 
 void check_job(const Evidence& evidence, const std::string& job_name, Report& report) {
   Diagnosis diagnosis;
-  for (const auto find : {find_setup_faults, find_layout_mismatches, find_sharding_mismatches,
-                          find_changed_models, find_call_mismatches, find_deadlocks,
-                          find_absent_ranks, find_refused_calls, find_blind_spots}) {
+  for (const auto find :
+       {find_setup_faults, find_layout_mismatches, find_sharding_mismatches, find_changed_models,
+        find_unused_parameters, find_call_mismatches, find_replica_drift, find_deadlocks,
+        find_absent_ranks, find_refused_calls, find_blind_spots}) {
     find(evidence, diagnosis);
   }
   for (Candidate& candidate : diagnosis.candidates) explain_by_unwinding(evidence, candidate);
@@ -75,9 +76,16 @@ void check_job(const Evidence& evidence, const std::string& job_name, Report& re
     report.findings.push_back(std::move(finding));
   }
   if (is_explained) diagnosis.unknowns.clear();
+  report.samples_compared += diagnosis.samples_compared;
+  report.is_at_rest = diagnosis.is_at_rest;
   for (const History& history : evidence.histories) {
     report.calls += history.call_count;
     report.is_virtual |= history.tape().process.virtual_gpus > 0;
+    for (const Notice* notice : history.notices) {
+      if (std::count(report.notices.begin(), report.notices.end(), notice->what) == 0) {
+        report.notices.push_back(notice->what);
+      }
+    }
     if (history.tape().loss.empty()) continue;
     report.has_loss = true;
     diagnosis.unknowns.push_back(

@@ -4,13 +4,14 @@
 
 #include <algorithm>
 
+#include "check/parting.hpp"
 #include "check/sites.hpp"
 #include "check/words.hpp"
 
 namespace ranktape {
 
-Finding& report_deadlock(const Evidence& evidence, std::vector<CycleStep> steps,
-                         Diagnosis& diagnosis) {
+Candidate& report_deadlock(const Evidence& evidence, std::vector<CycleStep> steps,
+                           Diagnosis& diagnosis) {
   std::rotate(steps.begin(),
               std::min_element(steps.begin(), steps.end(),
                                [](const CycleStep& one, const CycleStep& other) {
@@ -34,6 +35,11 @@ Finding& report_deadlock(const Evidence& evidence, std::vector<CycleStep> steps,
     add_site(finding, evidence, call,
              is_message ? call.name + ", waiting for its peer" : description, true);
   }
+  std::vector<const Group*> groups;
+  for (const CycleStep& step : steps) groups.push_back(step.waiter.group);
+  for (const Group* group : groups) {
+    if (group != nullptr && explain_by_creation(evidence, *group, finding)) break;
+  }
   ranks = sorted(std::move(ranks));
   finding.message = fmt::format("{} {}", name_ranks(ranks),
                                 agree(ranks, "waits for itself", "wait for each other"));
@@ -52,6 +58,20 @@ Finding& report_deadlock(const Evidence& evidence, std::vector<CycleStep> steps,
     finding.help = {
         {"issue the sends and receives together, with batch_isend_irecv or in one NCCL "
          "group, or let every other rank receive first"}};
+  } else if (const auto stored =
+                 std::find_if(steps.begin(), steps.end(),
+                              [](const CycleStep& step) { return step.is_in_store; });
+             stored != steps.end()) {
+    const bool is_for_key = stored->waiter.group == nullptr;
+    finding.notes.push_back(
+        is_for_key
+            ? fmt::format("no rank has set {}, and those that could are waiting too", stored->place)
+            : "a group's members meet in the store when it is made or first used, and that "
+              "blocks the host even for an asynchronous call");
+    finding.help = {{is_for_key
+                         ? "set the key before the collective, or wait for it afterwards; "
+                           "broadcast_object_list passes a value with no such risk"
+                         : "make all ranks create their groups, and first use them, in one order"}};
   } else {
     finding.notes.emplace_back(
         "each call is right by itself, but the ranks reach them in "
@@ -59,7 +79,7 @@ Finding& report_deadlock(const Evidence& evidence, std::vector<CycleStep> steps,
     finding.help = {
         {"make all ranks use their groups, and their sends and receives, in one order"}};
   }
-  return finding;
+  return candidate;
 }
 
 }  // namespace ranktape

@@ -12,9 +12,10 @@ struct CycleStep {
   CallView waiter;
   std::string place;
   std::int32_t awaited = 0;
+  bool is_in_store = false;
 };
 
-Finding& report_deadlock(const Evidence& evidence, std::vector<CycleStep> steps,
-                         Diagnosis& diagnosis);
+Candidate& report_deadlock(const Evidence& evidence, std::vector<CycleStep> steps,
+                           Diagnosis& diagnosis);
 
 }  // namespace ranktape

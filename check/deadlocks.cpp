@@ -83,7 +83,7 @@ void find_deadlocks(const Evidence& evidence, Diagnosis& diagnosis) {
       steps.push_back({evidence.view(link.waiter.call), evidence.place_of(link.meeting),
                        evidence.rank_of(link.awaited)});
     }
-    Finding& finding = report_deadlock(evidence, std::move(steps), diagnosis);
+    Finding& finding = report_deadlock(evidence, std::move(steps), diagnosis).finding;
     finding.culprits = laggards_of(evidence, deadlock);
     if (was_escaped(evidence, deadlock)) finding.schedule = to_string(evidence.options.schedule);
     // Ranks on their way to these calls could still make a majority.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <utility>
 
 #include "check/blame.hpp"
 #include "check/exception_report.hpp"
@@ -91,11 +92,20 @@ void report_death(const Evidence& evidence, const Faction<Failure>& dead, Candid
       signal == 0
           ? fmt::format("{} {} killed", name_ranks(dead.ranks), agree(dead.ranks, "was", "were"))
           : fmt::format("{} crashed with {}", name_ranks(dead.ranks), signal_name(signal));
+  bool has_stack = false;
   for (const Failure& failure : dead.items) {
     const History& history = *failure.history;
-    if (history.spans.empty()) continue;
-    add_site(finding, evidence, evidence.view(history, history.spans.back()), "its last call",
-             true);
+    const Sighting* seen =
+        history.sightings.empty() ? nullptr : history.sightings.back()->as<Sighting>();
+    if (seen == nullptr || seen->activity != Activity::crashing)
+      seen = history.sighting_at(failure.time_us - 1);
+    if (seen != nullptr && seen->stack) {
+      const bool is_exact = seen->activity == Activity::crashing;
+      has_stack |= is_exact;
+      add_site(finding, evidence, history, failure.rank, seen->stack,
+               is_exact ? "crashed here" : "last seen here", true);
+    }
+    if (!has_stack) add_last_call(finding, evidence, history, true);
   }
   if (signal == 0) {
     finding.notes.emplace_back(
@@ -104,8 +114,47 @@ void report_death(const Evidence& evidence, const Faction<Failure>& dead, Candid
     finding.help = {
         {"look for the out-of-memory killer in dmesg, or a limit in the scheduler's log"}};
   } else {
-    finding.help = {{"run with PYTHONFAULTHANDLER=1, or open the core dump, to see where"}};
+    finding.help = {{has_stack
+                         ? "the fault is in native code under this line; the core dump shows where"
+                         : "run with PYTHONFAULTHANDLER=1, or open the core dump, to see where"}};
   }
+}
+
+void report_failure(const Evidence& evidence, const std::vector<Wait>& waits,
+                    const Faction<Failure>& failed, Diagnosis& diagnosis) {
+  Candidate& candidate = diagnosis.add("");
+  Finding& finding = candidate.finding;
+  finding.culprits = failed.ranks;
+  finding.is_settled = false;  // let the job print its traceback, and other ranks fail alike
+  std::vector<const History*> raisers;
+  for (const Failure& failure : failed.items) {
+    candidate.begins_at(*failure.history,
+                        failure.history->exception.value_or(failure.history->size()));
+    raisers.push_back(failure.history);
+  }
+  std::sort(raisers.begin(), raisers.end(),
+            [](auto* one, auto* other) { return one->id < other->id; });
+  if (failed.first().exception != nullptr) {
+    report_exception(evidence, raisers, finding);
+  } else {
+    report_death(evidence, failed, candidate);
+  }
+  const auto wait = std::find_if(waits.begin(), waits.end(),
+                                 [&](const Wait& each) { return each.lacks(*raisers.front()); });
+  if (wait != waits.end()) add_waiters(evidence, *wait, candidate);
+}
+
+// A rank that failed before the first one had gone, and while it waited for nothing, cannot have
+// learned of that failure from any call.
+bool is_independent(const Failure& later, const Faction<Failure>& first,
+                    const std::vector<Wait>& waits) {
+  return later.exception != nullptr && !is_waiting(*later.history, waits) &&
+         std::all_of(first.items.begin(), first.items.end(), [&](const Failure& failure) {
+           return later.time_us < failure.history->end_us.value_or(kNever) &&
+                  (failure.history->spans.empty() ||
+                   failure.history->spans.back().begin <
+                       failure.history->exception.value_or(kNever));
+         });
 }
 
 }  // namespace
@@ -139,32 +188,19 @@ bool find_failure(const Evidence& evidence, const std::vector<Wait>& waits, Diag
     return false;
   }
 
-  Candidate& candidate = diagnosis.add("");
-  Finding& finding = candidate.finding;
-  finding.culprits = first.ranks;
-  finding.is_settled = false;  // let the job print its traceback, and other ranks fail alike
-  std::vector<const History*> raisers;
-  for (const Failure& failure : first.items) {
-    candidate.begins_at(*failure.history,
-                        failure.history->exception.value_or(failure.history->size()));
-    raisers.push_back(failure.history);
-  }
-  std::sort(raisers.begin(), raisers.end(),
-            [](auto* one, auto* other) { return one->id < other->id; });
-  if (first.first().exception != nullptr) {
-    report_exception(evidence, raisers, finding);
-  } else {
-    report_death(evidence, first, candidate);
-  }
-
-  const auto wait = std::find_if(waits.begin(), waits.end(),
-                                 [&](const Wait& each) { return each.lacks(*raisers.front()); });
-  if (wait != waits.end()) add_waiters(evidence, *wait, candidate);
-  if (factions.size() > 1 && factions[1].first().exception != nullptr) {
-    const Exception& later = *factions[1].first().exception;
-    finding.notes.push_back(fmt::format("later, {} raised {}: {}", name_ranks(factions[1].ranks),
-                                        evidence.catalog[later.type].value,
-                                        first_line(evidence.catalog[later.message].value)));
+  const std::size_t root = diagnosis.candidates.size();
+  report_failure(evidence, waits, first, diagnosis);
+  bool has_noted = false;
+  for (auto faction = factions.begin() + 1; faction != factions.end(); ++faction) {
+    const Exception* later = faction->first().exception;
+    if (std::all_of(faction->items.begin(), faction->items.end(),
+                    [&](const Failure& each) { return is_independent(each, first, waits); })) {
+      report_failure(evidence, waits, *faction, diagnosis);
+    } else if (later != nullptr && !std::exchange(has_noted, true)) {
+      diagnosis.candidates[root].finding.notes.push_back(fmt::format(
+          "later, {} raised {}: {}", name_ranks(faction->ranks),
+          evidence.catalog[later->type].value, first_line(evidence.catalog[later->message].value)));
+    }
   }
   return true;
 }

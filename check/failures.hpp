@@ -7,8 +7,8 @@
 
 namespace ranktape {
 
-// Reports the first such failure, and returns whether there was one. Timeouts, lost peers and a
-// launcher's clean-up are only its echoes.
+// Reports the first such failure and those independent of it, and returns whether there was one.
+// Timeouts, lost peers and a launcher's clean-up are only echoes.
 bool find_failure(const Evidence& evidence, const std::vector<Wait>& waits, Diagnosis& diagnosis);
 
 }  // namespace ranktape

@@ -21,8 +21,63 @@ void read_launcher(History& history) {
       history.stop = event.as<JobStop>();
       history.stop_us = event.time_us;
     }
+    const auto* seen = event.as<Sighting>();
+    if (seen != nullptr && seen->tape == history.tape().id) history.sightings.push_back(&event);
     history.is_over |= event.as<JobEnd>() != nullptr;
   }
+}
+
+// Whether the job itself did something, and not the recorder or a watchdog on its behalf.
+bool is_progress(const Event& event) {
+  return !(event.as<Complete>() || event.as<Fingerprints>() || event.as<Notice>() ||
+           event.as<QueryDone>() || event.as<EventDestroy>());
+}
+
+template <class T, class... Kinds>
+constexpr bool kIsAnyOf = (std::is_same_v<T, Kinds> || ...);
+
+// What the framework told, beside its spans.
+void read_annotations(History& history) {
+  std::optional<ThreadId> main_thread;
+  bool has_timed_out = false;
+  for (EventIndex index = 0; index < history.size(); ++index) {
+    const Event& event = history.at(index);
+    const auto went_on = [&] {
+      history.exit_call.reset();
+      if (event.thread == main_thread) history.store_wait.reset();
+    };
+    std::visit(
+        [&]<class T>(const T& body) {
+          if constexpr (kIsAnyOf<T, ModelWrapped, ModelSharded, ModelInput, BackwardBegin,
+                                 BackwardEnd, GradientsMissing, OptimizerSettings, OptimizerStep,
+                                 Sample, Fingerprints>) {
+            history.training.push_back(index);
+          }
+          if constexpr (std::is_same_v<T, Identity>) {
+            main_thread = event.thread;
+          } else if constexpr (std::is_same_v<T, Notice>) {
+            history.notices.push_back(&body);
+          } else if constexpr (std::is_same_v<T, StoreSet>) {
+            history.store_sets.push_back(&body);
+          } else if constexpr (std::is_same_v<T, StoreWait>) {
+            if (event.thread != main_thread) return;
+            history.store_wait = index;
+            has_timed_out = false;
+          } else if constexpr (std::is_same_v<T, StoreAnswer>) {
+            if (event.thread != main_thread) return;
+            has_timed_out = body.raised;
+            if (!body.raised) history.store_wait.reset();
+          } else if constexpr (std::is_same_v<T, ExitCalled>) {
+            history.exit_call = index;
+          } else if constexpr (std::is_same_v<T, ModelInput>) {
+            went_on();
+          } else if constexpr (std::is_same_v<T, SpanBegin>) {
+            if (history.span_around(index)->unwinding == nullptr) went_on();
+          }
+        },
+        event.body);
+  }
+  if (has_timed_out && !history.exception) history.store_wait.reset();
 }
 
 }  // namespace
@@ -99,6 +154,7 @@ History::History(ProcessId process, const Worker& recorded, const Catalog& catal
                },
                event.body);
   }
+  read_annotations(*this);
   read_launcher(*this);
 }
 
@@ -120,12 +176,33 @@ const ModelInput* History::input_before(EventIndex index) const {
   return after == inputs.begin() ? nullptr : at(*std::prev(after)).as<ModelInput>();
 }
 
+EventIndex History::index_at(std::uint64_t time_us) const {
+  EventIndex index = size();
+  while (index > 0 && at(index - 1).time_us > time_us) --index;
+  return index;
+}
+
+const Sighting* History::sighting_at(std::uint64_t time_us) const {
+  EventIndex first = index_at(time_us);
+  EventIndex last = first;
+  while (first > 0 && !is_progress(at(first - 1))) --first;
+  while (last < size() && !is_progress(at(last))) ++last;
+  const Sighting* found = nullptr;
+  for (const Event* event : sightings) {
+    const auto* seen = event->as<Sighting>();
+    const bool is_within = first <= seen->events && seen->events <= last;
+    if (is_within && (found == nullptr || event->time_us <= time_us)) found = seen;
+  }
+  return found;
+}
+
 std::optional<std::uint64_t> History::gave_up_after(EventIndex index) const {
   const auto is_giving_up = Overloaded{
       [](const Return& answer) {
         return is_failure(answer.result) && answer.result != Result::invalid_argument &&
                answer.result != Result::invalid_usage;
       },
+      [&](const StoreAnswer& answer) { return answer.raised && index == store_wait; },
       [](const CommEnd& end) { return end.ending == Ending::abort; },
       [](const Exception& raised) { return raised.is_communication; },
       [](const Exit& exit) { return exit.signal == SIGABRT; },  // PyTorch's watchdog

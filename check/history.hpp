@@ -1,6 +1,7 @@
 // An index of one process's tape: its spans, its forward passes, and how it ended.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -37,10 +38,12 @@ struct History {
   std::uint64_t call_count = 0;             // spans, and the calls outside them
   std::uint64_t bare_collective_count = 0;  // those that bypassed the framework
 
-  // Each thread's latest wait in the store, if it has had no answer, or raised and ended the rank.
-  std::vector<EventIndex> store_waits;
-  // The launcher's latest look at the process, unless the process has moved on since.
-  const Event* sighting = nullptr;
+  std::vector<EventIndex> training;  // of the events about models, their passes and their steps
+  std::vector<const Notice*> notices;
+  std::vector<const StoreSet*> store_sets;
+  // The StoreWait that the thread which joined the job is in, or that ended the rank.
+  std::optional<EventIndex> store_wait;
+  std::vector<const Event*> sightings;  // on the launcher's tape
 
   std::optional<EventIndex> exit_call;  // the ExitCalled that ended it
   std::optional<EventIndex> exception;
@@ -60,6 +63,19 @@ struct History {
   const Span* span_around(EventIndex index) const;
   // The latest forward pass to begin before `index`.
   const ModelInput* input_before(EventIndex index) const;
+  // The latest such event of its training before `index`.
+  template <class T>
+  const T* latest(EventIndex index) const {
+    auto after = std::lower_bound(training.begin(), training.end(), index);
+    while (after != training.begin()) {
+      if (const T* event = at(*--after).template as<T>()) return event;
+    }
+    return nullptr;
+  }
+  // Of the first event after that time, or the tape's size.
+  EventIndex index_at(std::uint64_t time_us) const;
+  // How the launcher saw it during the quiet spell that holds this time. Null if it did not.
+  const Sighting* sighting_at(std::uint64_t time_us) const;
   // When it first timed out, lost a peer or aborted, after the event at `index`.
   std::optional<std::uint64_t> gave_up_after(EventIndex index) const;
   bool ended_after_stop() const { return stop != nullptr && (!end_us || *end_us >= stop_us); }

@@ -108,6 +108,12 @@ std::string advice_for(const Factions& factions, Aspect aspect, bool is_one_line
   return fmt::format("pass the same {} on every rank", kNames.at(static_cast<std::size_t>(aspect)));
 }
 
+bool is_barrier_against_scalar(const CallView& one, const CallView& other) {
+  return one.signature.function == Function::barrier &&
+         other.signature.function == Function::all_reduce && other.signature.count == 1 &&
+         other.operation != nullptr && !other.history->span_around(other.index)->is_on_host;
+}
+
 Candidate& begin_report(const PairedCalls& paired, Diagnosis& diagnosis) {
   const bool is_message = is_point_to_point(paired.calls.front().signature.function);
   Candidate& candidate = diagnosis.add(is_message ? "message-mismatch" : "collective-mismatch");
@@ -140,7 +146,8 @@ void report_mismatch(const Evidence& evidence, const PairedCalls& paired, Diagno
   if (factions.size() < 2) return;
   const Aspect aspect = disagreement(evidence, factions[0].first(), factions[1].first());
 
-  Finding& finding = begin_report(paired, diagnosis).finding;
+  Candidate& candidate = begin_report(paired, diagnosis);
+  Finding& finding = candidate.finding;
   finding.message = headline(factions, aspect);
   finding.culprits = outvoted(factions, paired.unheard.size());
   add_facts(catalog, factions, aspect, finding);
@@ -158,14 +165,22 @@ void report_mismatch(const Evidence& evidence, const PairedCalls& paired, Diagno
                                       is_message ? "messages" : "collectives",
                                       consequence_of(aspect)));
 
+  if (is_barrier_against_scalar(factions[0].first(), factions[1].first()) ||
+      is_barrier_against_scalar(factions[1].first(), factions[0].first())) {
+    finding.notes.emplace_back(
+        "to NCCL a barrier is an all_reduce of one float, so these can finish together, with no "
+        "error and a wrong sum");
+  }
+
   const bool is_one_line = user_path(catalog, factions[0].first().stack) ==
                            user_path(catalog, factions[1].first().stack);
   finding.help = {{advice_for(factions, aspect, is_one_line)}};
   if (paired.group != nullptr) {
     explain_parting(evidence, *paired.group, paired.position, factions[0].ranks, factions[1].ranks,
-                    finding);
+                    candidate);
   }
-  if (finding.culprits.empty() && !is_message) {
+  if (finding.culprits.empty() && !is_message &&
+      outvoted(factions, paired.unheard.size()).empty()) {
     finding.notes.emplace_back(kNoMajorityNote);
   }
 }

@@ -4,9 +4,13 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
 
+#include "check/alignment.hpp"
+#include "check/blame.hpp"
 #include "check/sites.hpp"
-#include "check/words.hpp"
+#include "check/skipped_passes.hpp"
+#include "traces/hash.hpp"
 
 namespace ranktape {
 namespace {
@@ -19,10 +23,28 @@ struct Side {
     return position < member.collectives.size() ? member.collectives[position] : nullptr;
   }
 
-  // The forward passes that began between the group's previous collective and this one.
-  std::size_t forwards_before(std::size_t position) const {
-    const std::size_t until = at(position) ? at(position)->forwards : member.history->inputs.size();
-    return until - (position == 0 ? 0 : at(position - 1)->forwards);
+  // The latest forward pass with gradients to begin between the previous collective and this one.
+  const ModelInput* pass_before(std::size_t position) const {
+    const History& history = *member.history;
+    const EventIndex end = at(position) ? at(position)->begin : history.size();
+    const ModelInput* input = history.input_before(end);
+    const bool is_new = position == 0 || input != history.input_before(at(position - 1)->begin);
+    return is_new && input != nullptr && input->is_grad_enabled ? input : nullptr;
+  }
+
+  // Up to and including `last`. The end of the rank's calls is a token too.
+  std::vector<std::uint64_t> tokens(const Catalog& catalog, std::size_t last) const {
+    std::map<Ref<Stack>, std::uint64_t> paths;
+    std::vector<std::uint64_t> all(last + 1);
+    for (std::size_t position = 0; position <= last && at(position); ++position) {
+      const auto [path, is_new] = paths.try_emplace(at(position)->stack);
+      for (const Ref<Frame> frame : catalog[is_new ? path->first : Ref<Stack>{}].frames) {
+        path->second =
+            hash_of(path->second, hash_text(catalog[frame].function), catalog[frame].line);
+      }
+      all[position] = hash_of(path->second, hash_text(catalog[at(position)->operation].name));
+    }
+    return all;
   }
 };
 
@@ -73,83 +95,243 @@ bool explain_validation(const Evidence& evidence, const Side& side, const Side& 
   return true;
 }
 
-void explain_extra_forwards(const Evidence& evidence, const Side& ahead, const Side& behind,
-                            std::size_t position, Finding& finding) {
-  const History& history = *ahead.member.history;
-  const std::size_t shared = behind.forwards_before(position);
-  const std::size_t earlier = position == 0 ? 0 : ahead.at(position - 1)->forwards;
-  const auto reduces = [&](const Span* span) {
-    return span != nullptr &&
-           purpose_of(evidence.catalog, span->stack) == Purpose::gradient_reduction;
-  };
-  if (reduces(behind.at(position))) {
-    // Its peers reduced the gradients of a pass, and it went on to the next one.
-    const std::size_t skipped = std::max<std::size_t>(earlier + shared, 1);
-    for (const std::int32_t rank : ahead.ranks) {
-      add_site(finding, evidence, history, rank,
-               history.at(history.inputs[skipped - 1]).as<ModelInput>()->stack,
-               fmt::format("forward pass #{}: no gradient reduction followed", skipped), true);
-    }
-    finding.notes.push_back(fmt::format(
-        "{} began forward pass #{} without reducing the gradients of pass #{}, as {} did",
-        name_ranks(ahead.ranks), skipped + 1, skipped, name_ranks(behind.ranks)));
+bool explain_extra_batch(const Evidence& evidence, const Side& ahead, const Side& behind,
+                         std::size_t position, Finding& finding) {
+  const Span* span = ahead.at(position);
+  if (span == nullptr || ahead.pass_before(position) == nullptr ||
+      behind.pass_before(position) != nullptr ||
+      purpose_of(evidence.catalog, span->stack) == Purpose::none) {
+    return false;
+  }
+  finding.notes.push_back(fmt::format("{} began forward pass #{}, which {} did not",
+                                      name_ranks(ahead.ranks), span->forwards,
+                                      name_ranks(behind.ranks)));
+  finding.help = {
+      {"give every rank the same number of batches, as DistributedSampler does, or "
+       "run the loop inside `with model.join():`"}};
+  return true;
+}
+
+bool mentions_saving(const Catalog& catalog, Ref<Stack> stack) {
+  const std::vector<Ref<Frame>>& frames = catalog[stack].frames;
+  return std::any_of(frames.begin(), frames.end(), [&](Ref<Frame> ref) {
+    const Frame& frame = catalog[ref];
+    return frame.function.find("state_dict") != std::string::npos ||
+           frame.function.ends_with("full_tensor") ||
+           frame.file.find("/distributed/checkpoint/") != std::string::npos;
+  });
+}
+
+// For a call that only `side` makes.
+void advise_on_extra_call(const Evidence& evidence, const Side& side, std::size_t position,
+                          Finding& finding) {
+  const Span& span = *side.at(position);
+  const Signature& signature = evidence.catalog[span.operation].signature;
+  constexpr std::uint64_t kMetricElementsMax = 16;
+  if (mentions_saving(evidence.catalog, span.stack)) {
     finding.help = {
-        {"let all ranks skip a step together: all_reduce the reason, such as a loss "
-         "that is not finite, before anyone skips backward"}};
-  } else if (shared == 0 && history.at(history.inputs[earlier]).as<ModelInput>()->is_grad_enabled) {
-    finding.notes.push_back(fmt::format("{} began forward pass #{}, which {} did not",
-                                        name_ranks(ahead.ranks), earlier + 1,
-                                        name_ranks(behind.ranks)));
+        {"gathering or saving sharded state is a collective: call it on every rank, and "
+         "keep only the writing of the file under the test of the rank"}};
+  } else if (signature.function == Function::barrier) {
     finding.help = {
-        {"give every rank the same number of batches, as DistributedSampler does, or "
-         "run the loop inside `with model.join():`"}};
+        {"a barrier needs every rank of its group: move it out of the branch that only "
+         "some ranks take, or remove it"}};
+  } else if (signature.count <= kMetricElementsMax &&
+             purpose_of(evidence.catalog, span.stack) == Purpose::none &&
+             (has_reduction(signature.function) || signature.function == Function::all_gather)) {
+    finding.help = {
+        {"reduce a metric on every rank, and keep only its logging under the test of "
+         "the rank"}};
   }
 }
+
+class Parting {
+ public:
+  Parting(const Evidence& evidence, const Side& first, const Side& second, std::size_t position,
+          Candidate& candidate)
+      : evidence_(evidence),
+        sides_{&first, &second},
+        tokens_{first.tokens(evidence.catalog, position),
+                second.tokens(evidence.catalog, position)},
+        position_(position),
+        candidate_(candidate),
+        finding_(candidate.finding),
+        slip_(find_slip(tokens_[0], tokens_[1])),
+        parted_(slip_ ? slip_->latest : position) {
+    // Calls that look alike pair up silently, for as long as they come from different lines.
+    const auto path = [&](const Side& side) {
+      return user_path(evidence.catalog, side.at(parted_ - 1)->stack);
+    };
+    while (!slip_ && parted_ > 0 && path(first) != path(second)) --parted_;
+  }
+
+  void explain(bool are_all_ranks) {
+    if (parted_ < position_) describe_parting();
+    const Side& first = *sides_[0];
+    const Side& second = *sides_[1];
+    if (explain_validation(evidence_, first, second, parted_, finding_) ||
+        explain_validation(evidence_, second, first, parted_, finding_)) {
+      return;
+    }
+    if (tokens_[0][parted_] == tokens_[1][parted_]) return compare_with_earlier_calls();
+    if (!explain_extra_batch(evidence_, first, second, parted_, finding_) &&
+        !explain_extra_batch(evidence_, second, first, parted_, finding_)) {
+      describe_slip();
+    }
+    if (are_all_ranks) consult_pattern();
+  }
+
+ private:
+  void add_sites(const Side& side, std::size_t position, const std::string& label) {
+    for (const std::int32_t rank : side.ranks) {
+      add_site(finding_, evidence_, *side.member.history, rank, side.at(position)->stack, label,
+               false);
+    }
+  }
+
+  void describe_parting() {
+    finding_.notes.push_back(fmt::format(
+        "the ranks were out of step from collective #{} on: those calls looked alike, so they "
+        "were paired, but they came from different lines",
+        parted_ + 1));
+    for (const Side* side : sides_) {
+      add_sites(*side, parted_, fmt::format("collective #{}, where they parted", parted_ + 1));
+      candidate_.begins_at(*side->member.history, side->at(parted_)->begin);
+    }
+  }
+
+  std::string name_at(const Side& side, std::size_t position) const {
+    const Span& span = *side.at(position);
+    const std::string location = short_location(evidence_.catalog, span.stack);
+    return evidence_.catalog[span.operation].name + (location.empty() ? "" : " at " + location);
+  }
+
+  void describe_slip() {
+    for (std::size_t side = 0; side < 2; ++side) {
+      const std::vector<std::uint64_t>& others = tokens_[1 - side];
+      const bool is_its_own = std::count(others.begin(), others.end(), tokens_[side][parted_]) == 0;
+      const bool is_the_extra = slip_
+                                    ? slip_->is_first_longer == (side == 0)
+                                    : sides_[side]->ranks.size() <= sides_[1 - side]->ranks.size();
+      if (is_its_own && is_the_extra && sides_[side]->at(parted_)) {
+        advise_on_extra_call(evidence_, *sides_[side], parted_, finding_);
+      }
+    }
+    if (!slip_) return;
+    const Side& longer = *sides_[slip_->is_first_longer ? 0 : 1];
+    const Side& shorter = *sides_[slip_->is_first_longer ? 1 : 0];
+    if (longer.at(parted_) == nullptr) return;
+    const std::string what =
+        slip_->length == 1
+            ? "one more " + name_at(longer, parted_)
+            : fmt::format("{} more calls, from {} on,", slip_->length, name_at(longer, parted_));
+    std::string note = fmt::format("{} made {} than {}", name_ranks(longer.ranks), what,
+                                   name_ranks(shorter.ranks));
+    if (slip_->earliest < slip_->latest) {
+      note += fmt::format("; such calls look alike, so the fault lies among collectives #{} to #{}",
+                          slip_->earliest + 1, slip_->latest + slip_->length);
+      candidate_.begins_at(*shorter.member.history, shorter.at(slip_->earliest)->begin);
+      candidate_.begins_at(*longer.member.history, longer.at(slip_->earliest)->begin);
+      finding_.help = {
+          {"make the call on every rank, even on one that has nothing to add, such as "
+           "an expert with no tokens: pass zeros; and give loops one length"}};
+    }
+    finding_.notes.push_back(std::move(note));
+  }
+
+  // Ranks that repeat a cycle of calls show what should have come next.
+  void consult_pattern() {
+    const auto expected =
+        expected_next(Tokens(tokens_[0]).first(parted_), tokens_[0][parted_], tokens_[1][parted_]);
+    for (std::size_t side = 0; side < 2; ++side) {
+      if (expected != tokens_[side][parted_]) continue;
+      const Ranks& strays = sides_[1 - side]->ranks;
+      finding_.notes.push_back(
+          fmt::format("in each earlier round, {} came next: {} left that pattern",
+                      name_at(*sides_[side], parted_), name_ranks(strays)));
+      // Where the majority and the pattern point at different ranks, neither is proof.
+      finding_.culprits =
+          finding_.culprits.empty() || finding_.culprits == strays ? strays : Ranks{};
+    }
+  }
+
+  // One line with other arguments. A change may be right for all ranks, so this blames nobody.
+  void compare_with_earlier_calls() {
+    const auto signature_at = [&](std::size_t side, std::size_t position) {
+      return evidence_.catalog[sides_[side]->at(position)->operation].signature;
+    };
+    if (!sides_[0]->at(position_) || !sides_[1]->at(position_)) return;
+    for (std::size_t side = 0; side < 2; ++side) {
+      std::size_t same = 0;
+      bool is_steady = signature_at(0, position_) != signature_at(1, position_);
+      for (std::size_t at = 0; at < position_ && is_steady; ++at) {
+        if (tokens_[side][at] != tokens_[side][position_]) continue;
+        ++same;
+        is_steady = signature_at(side, at) == signature_at(side, position_);
+      }
+      if (!is_steady || same < 2) continue;
+      finding_.notes.push_back(
+          fmt::format("the {} earlier calls from this line were all like that of {}", same,
+                      name_ranks(sides_[side]->ranks)));
+    }
+  }
+
+  const Evidence& evidence_;
+  std::array<const Side*, 2> sides_;
+  std::array<std::vector<std::uint64_t>, 2> tokens_;
+  std::size_t position_;
+  Candidate& candidate_;
+  Finding& finding_;
+  std::optional<Slip> slip_;
+  std::size_t parted_;
+};
 
 }  // namespace
 
 void explain_parting(const Evidence& evidence, const Group& group, std::size_t position,
-                     const Ranks& one, const Ranks& other, Finding& finding) {
-  const Group::Member* first_member = member_of(group, one);
-  const Group::Member* second_member = member_of(group, other);
-  if (first_member == nullptr || second_member == nullptr ||
-      std::min(first_member->collectives.size(), second_member->collectives.size()) < position) {
+                     const Ranks& one, const Ranks& other, Candidate& candidate) {
+  const Group::Member* first = member_of(group, one);
+  const Group::Member* second = member_of(group, other);
+  if (first == nullptr || second == nullptr ||
+      std::min(first->collectives.size(), second->collectives.size()) < position) {
     return;
   }
-  const Side first{one, *first_member};
-  const Side second{other, *second_member};
+  Finding& finding = candidate.finding;
+  const Ranks outvoted = finding.culprits;
+  if (!explain_by_passes(evidence, group, position, candidate)) {
+    const Side first_side{one, *first};
+    const Side second_side{other, *second};
+    Parting(evidence, first_side, second_side, position, candidate)
+        .explain(one.size() + other.size() == group.members.size());
+  }
+  explain_by_creation(evidence, group, finding);
+  if (finding.culprits == outvoted || finding.culprits.empty()) return;
+  for (Site& site : finding.sites) {
+    site.is_primary =
+        std::binary_search(finding.culprits.begin(), finding.culprits.end(), site.ranks.front());
+  }
+  std::stable_partition(finding.sites.begin(), finding.sites.end(),
+                        [](const Site& site) { return site.is_primary; });
+}
 
-  // Calls that look alike pair up silently. They were out of step for as long as they came from
-  // different lines, or from different forward passes.
-  const auto is_out_of_step = [&](std::size_t at) {
-    return first.at(at)->forwards != second.at(at)->forwards ||
-           user_path(evidence.catalog, first.at(at)->stack) !=
-               user_path(evidence.catalog, second.at(at)->stack);
-  };
-  std::size_t parted = position;
-  while (parted > 0 && is_out_of_step(parted - 1)) --parted;
-  if (parted < position) {
-    finding.notes.push_back(fmt::format(
-        "the ranks were out of step from collective #{} on: those calls looked alike, so they "
-        "were paired, but they came from different lines or forward passes",
-        parted + 1));
-    for (const Side* side : {&first, &second}) {
-      for (const std::int32_t rank : side->ranks) {
-        add_site(finding, evidence, *side->member.history, rank, side->at(parted)->stack,
-                 fmt::format("collective #{}, where they parted", parted + 1), false);
-      }
-    }
+bool explain_by_creation(const Evidence& evidence, const Group& group, Finding& finding) {
+  if (group.definition->description == "default_pg") return false;
+  std::vector<CallView> joins;
+  for (const Group::Member& member : group.members) {
+    if (member.history != nullptr)
+      joins.push_back(evidence.bare_view({member.history->id, member.join}));
   }
-
-  if (explain_validation(evidence, first, second, parted, finding) ||
-      explain_validation(evidence, second, first, parted, finding)) {
-    return;
-  }
-  if (first.forwards_before(parted) > second.forwards_before(parted)) {
-    explain_extra_forwards(evidence, first, second, parted, finding);
-  } else if (second.forwards_before(parted) > first.forwards_before(parted)) {
-    explain_extra_forwards(evidence, second, first, parted, finding);
-  }
+  const auto factions = factions_of(joins, [&](const CallView& one, const CallView& other) {
+    return user_path(evidence.catalog, one.stack) == user_path(evidence.catalog, other.stack);
+  });
+  if (factions.size() < 2) return false;
+  for (const CallView& join : joins)
+    add_site(finding, evidence, join, "creates " + group.label(), false);
+  finding.notes.push_back(fmt::format(
+      "{} created this group from different lines; groups pair up by the order of the calls to "
+      "new_group, so they may mean different groups",
+      name_factions(factions)));
+  return true;
 }
 
 }  // namespace ranktape

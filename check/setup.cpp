@@ -67,6 +67,22 @@ struct Claim {
   const Group::Member* member;
 };
 
+void add_join(const Evidence& evidence, const Claim& claim, Candidate& candidate) {
+  const History& history = *claim.member->history;
+  candidate.begins_at(history, claim.member->join);
+  add_site(candidate.finding, evidence, evidence.bare_view({history.id, claim.member->join}),
+           "creates the group", true);
+}
+
+void explain_naming(Finding& finding) {
+  finding.notes = {
+      "PyTorch names a group by counting the calls to new_group, so ranks that skip "
+      "or reorder a call disagree about which group a name stands for"};
+  finding.help = {
+      {"call new_group for every group, in the same order, on every rank, even where "
+       "the rank is no member"}};
+}
+
 void report_rival_groups(const Evidence& evidence, const std::vector<Claim>& claims,
                          Diagnosis& diagnosis) {
   const auto factions = factions_of(claims, [](const Claim& one, const Claim& other) {
@@ -84,12 +100,7 @@ void report_rival_groups(const Evidence& evidence, const std::vector<Claim>& cla
     finding.facts.push_back({{rank_list(faction.ranks), members},
                              fmt::format("{}: {} has members {}", name_ranks(faction.ranks),
                                          faction.first().group->label(), members)});
-    for (const Claim& claim : faction.items) {
-      const History& history = *claim.member->history;
-      candidate.begins_at(history, claim.member->join);
-      add_site(finding, evidence, evidence.bare_view({history.id, claim.member->join}),
-               "creates the group", true);
-    }
+    for (const Claim& claim : faction.items) add_join(evidence, claim, candidate);
   }
   // Groups that share no member are each somebody's private list, and no majority is right.
   const std::vector<std::int32_t>& first = factions[0].first().group->definition->members;
@@ -97,12 +108,44 @@ void report_rival_groups(const Evidence& evidence, const std::vector<Claim>& cla
   if (std::find_first_of(first.begin(), first.end(), second.begin(), second.end()) != first.end()) {
     finding.culprits = outvoted(factions, evidence.job.world_size - claims.size());
   }
-  finding.notes = {
-      "PyTorch names a group by counting the calls to new_group, so ranks that skip "
-      "or reorder a call set up different groups under one name"};
-  finding.help = {
-      {"call new_group for every group, in the same order, on every rank, even where "
-       "the rank is no member"}};
+  explain_naming(finding);
+}
+
+// `claims` are to groups with the same members, in each rank's order. Members that give one of them
+// different names never meet.
+void report_miscounted_group(const Evidence& evidence, const std::vector<Claim>& claims,
+                             Diagnosis& diagnosis) {
+  std::map<std::int32_t, std::vector<Claim>> by_rank;
+  for (const Claim& claim : claims) by_rank[claim.rank].push_back(claim);
+  for (std::size_t repeat = 0;; ++repeat) {
+    std::vector<Claim> paired;
+    for (const auto& [rank, own] : by_rank) {
+      if (repeat < own.size()) paired.push_back(own[repeat]);
+    }
+    if (paired.size() < 2) return;
+    const auto factions = factions_of(
+        paired, [](const Claim& one, const Claim& other) { return one.group == other.group; });
+    if (factions.size() < 2) continue;
+
+    Candidate& candidate = diagnosis.add("group-mismatch");
+    Finding& finding = candidate.finding;
+    const std::vector<std::int32_t>& members = paired.front().group->definition->members;
+    finding.message =
+        fmt::format("{} created their process group at different points in the order of groups",
+                    name_factions(factions));
+    finding.context = "the group of " + name_ranks(sorted(members));
+    finding.culprits = outvoted(factions, members.size() - paired.size());
+    finding.is_settled = members.size() == paired.size();
+    finding.columns = {"ranks", "call to new_group"};
+    for (const auto& faction : factions) {
+      const std::string& name = faction.first().group->definition->name;
+      finding.facts.push_back(
+          {{rank_list(faction.ranks), "#" + name},
+           fmt::format("{}: it is new group #{}", name_ranks(faction.ranks), name)});
+      for (const Claim& claim : faction.items) add_join(evidence, claim, candidate);
+    }
+    return explain_naming(finding);
+  }
 }
 
 void find_rival_groups(const Evidence& evidence, Diagnosis& diagnosis) {
@@ -114,6 +157,7 @@ void find_rival_groups(const Evidence& evidence, Diagnosis& diagnosis) {
       beginnings[member.history].push_back(member.join);
   }
   std::map<std::tuple<std::uint64_t, std::size_t, std::string>, std::vector<Claim>> claims;
+  std::map<std::tuple<std::uint64_t, std::size_t, Ranks>, std::vector<Claim>> by_members;
   for (const Group& group : evidence.groups.all()) {
     if (!group.definition->is_named_by_order) continue;
     for (const Group::Member& member : group.members) {
@@ -123,9 +167,17 @@ void find_rival_groups(const Evidence& evidence, Diagnosis& diagnosis) {
           own.begin(), own.end(), [&](EventIndex beginning) { return beginning <= member.join; });
       claims[{group.rendezvous, era, group.definition->name}].push_back(
           {member.history->rank(), &group, &member});
+      by_members[{group.rendezvous, era, group.definition->members}].push_back(
+          {member.history->rank(), &group, &member});
     }
   }
   for (const auto& [name, rivals] : claims) report_rival_groups(evidence, rivals, diagnosis);
+  for (auto& [members, alike] : by_members) {
+    std::stable_sort(alike.begin(), alike.end(), [](const Claim& one, const Claim& other) {
+      return one.member->join < other.member->join;
+    });
+    report_miscounted_group(evidence, alike, diagnosis);
+  }
 }
 
 }  // namespace

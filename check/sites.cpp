@@ -138,6 +138,38 @@ void add_site(Finding& finding, const Evidence& evidence, const CallView& call, 
   add_site(finding, evidence, *call.history, call.rank, call.stack, std::move(label), is_primary);
 }
 
+void add_last_call(Finding& finding, const Evidence& evidence, const History& history,
+                   bool is_primary, std::uint64_t before_us) {
+  const auto span =
+      std::find_if(history.spans.rbegin(), history.spans.rend(),
+                   [&](const Span& each) { return history.at(each.begin).time_us <= before_us; });
+  if (span == history.spans.rend()) return;
+  const CallView last = evidence.view(history, *span);
+  add_site(finding, evidence, last, "last call: " + last.name, is_primary);
+}
+
+std::string outline(const Catalog& catalog, Ref<Stack> stack) {
+  const auto name = [](const Frame& frame) {
+    return fmt::format("{} ({})", frame.function, file_and_line(frame.file, frame.line));
+  };
+  const std::vector<const Frame*> frames = library_frames(catalog, stack);
+  const Frame& own = user_frame(catalog, stack);
+  if (frames.empty() || !own.is_user) return name(own);
+  return fmt::format("{}{}, called from {}", name(*frames.front()),
+                     frames.size() > 1 ? ", under " + frames.back()->function : "",
+                     file_and_line(own.file, own.line));
+}
+
+std::string name_some(const Catalog& catalog, const std::vector<Ref<Text>>& names,
+                      std::size_t shown_max) {
+  std::vector<std::string> words;
+  for (std::size_t index = 0; index < std::min(names.size(), shown_max); ++index) {
+    words.push_back(catalog[names[index]].value);
+  }
+  if (names.size() > shown_max) words.push_back(fmt::format("{} more", names.size() - shown_max));
+  return join_words(words);
+}
+
 std::string describe(const Catalog& catalog, const CallView& call) {
   const Signature& signature = call.signature;
   std::string text = call.name;

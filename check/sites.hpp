@@ -35,6 +35,17 @@ void add_site(Finding& finding, const Evidence& evidence, const History& history
 void add_site(Finding& finding, const Evidence& evidence, const CallView& call, std::string label,
               bool is_primary);
 
+// Adds the line of the rank's latest operation before that time, if it made any.
+void add_last_call(Finding& finding, const Evidence& evidence, const History& history,
+                   bool is_primary, std::uint64_t before_us = ~std::uint64_t{0});
+
+// "Condition.wait (threading.py:327), called from train.py:31"
+std::string outline(const Catalog& catalog, Ref<Stack> stack);
+
+// "a, b and 3 more"
+std::string name_some(const Catalog& catalog, const std::vector<Ref<Text>>& names,
+                      std::size_t shown_max = 4);
+
 // "broadcast of 330 float32 from rank 0, DDP's buffer sync"
 std::string describe(const Catalog& catalog, const CallView& call);
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <csignal>
 #include <set>
 
 #include "check/sites.hpp"
@@ -50,7 +51,7 @@ Wait from_absence(const Evidence& evidence, const Absence& absence) {
 }
 
 // The last thing that the process set out to do, if it is a join or an operation and never got as
-// far as the library. It is then waiting in the store, which no tape shows.
+// far as the library. It is then waiting in the store, from C++, which no tape shows.
 std::optional<CallView> last_unfinished(const Evidence& evidence, const History& history) {
   const bool has_timed_out =
       history.exception && history.at(*history.exception).as<Exception>()->is_communication;
@@ -64,14 +65,14 @@ std::optional<CallView> last_unfinished(const Evidence& evidence, const History&
       const Span& span = *history.span_around(index);
       return !span.end || span.raised ? std::optional(evidence.view(history, span)) : std::nullopt;
     }
-    if (event.as<Call>() || event.as<CommCreate>() || event.as<CommSplit>() ||
-        event.as<ModelInput>())
+    if (event.as<StoreWait>() || event.as<Call>() || event.as<CommCreate>() ||
+        event.as<CommSplit>() || event.as<ModelInput>())
       break;
   }
   return std::nullopt;
 }
 
-void add_store_waits(const Evidence& evidence, std::vector<Wait>& waits) {
+void add_rendezvous_waits(const Evidence& evidence, std::vector<Wait>& waits) {
   std::map<const Group*, std::vector<CallView>> stuck;
   for (const History& history : evidence.histories) {
     const std::optional<CallView> call = last_unfinished(evidence, history);
@@ -82,7 +83,7 @@ void add_store_waits(const Evidence& evidence, std::vector<Wait>& waits) {
   for (const Group& group : evidence.groups.all()) {
     const auto found = stuck.find(&group);
     if (found == stuck.end()) continue;
-    Wait wait{.waiters = found->second, .place = group.label()};
+    Wait wait{.waiters = found->second, .place = group.label(), .is_in_store = true};
     const Ranks waiting = ranks_of(wait.waiters);
     const bool is_joining = wait.waiters.front().operation == nullptr;
     for (std::size_t place = 0; place < group.members.size(); ++place) {
@@ -102,6 +103,86 @@ void add_store_waits(const Evidence& evidence, std::vector<Wait>& waits) {
       return true;
     });
     if (!wait.missing.empty()) waits.push_back(std::move(wait));
+  }
+}
+
+// Stores put prefixes before keys, so one may be the end of the other.
+bool is_set_by(const History& history, std::string_view key) {
+  return std::any_of(history.store_sets.begin(), history.store_sets.end(),
+                     [&](const StoreSet* set) {
+                       return set->key == key || set->key.ends_with("/" + std::string(key)) ||
+                              key.ends_with("/" + set->key);
+                     });
+}
+
+void add_key_waits(const Evidence& evidence, std::vector<Wait>& waits) {
+  std::map<std::vector<std::string>, std::vector<const History*>> by_keys;
+  for (const History& history : evidence.histories) {
+    if (history.store_wait)
+      by_keys[history.at(*history.store_wait).as<StoreWait>()->keys].push_back(&history);
+  }
+  for (const auto& entry : by_keys) {
+    const auto unset =
+        std::find_if(entry.first.begin(), entry.first.end(), [&](const std::string& key) {
+          return std::none_of(evidence.histories.begin(), evidence.histories.end(),
+                              [&](const History& each) { return is_set_by(each, key); });
+        });
+    if (unset == entry.first.end()) continue;  // the answer is on its way
+    Wait wait{.place = fmt::format("key '{}' of the store", first_line(*unset)),
+              .is_in_store = true,
+              .is_for_any = true};
+    for (const History* history : entry.second) {
+      const EventIndex index = history->store_wait.value_or(0);
+      const auto* asked = history->at(index).as<StoreWait>();
+      wait.waiters.push_back({.history = history,
+                              .index = index,
+                              .rank = history->rank(),
+                              .name = "a wait in the store",
+                              .stack = asked->stack});
+      wait.is_open_to_strangers |= !asked->is_jobs_own;
+    }
+    const Ranks waiting = ranks_of(wait.waiters);
+    for (std::int32_t rank = 0; rank < evidence.job.world_size; ++rank) {
+      if (!std::binary_search(waiting.begin(), waiting.end(), rank)) {
+        wait.missing.push_back(missing_rank(evidence, rank));
+      }
+    }
+    waits.push_back(std::move(wait));
+  }
+}
+
+// A rank that wakes up after the others have timed out still makes the call, so the machine sees
+// nothing missing there.
+void add_past_waits(const Evidence& evidence, std::vector<Wait>& waits) {
+  const History* first = nullptr;
+  std::uint64_t time_us = 0;
+  for (const History& history : evidence.histories) {
+    const bool has_raised =
+        history.exception && history.at(*history.exception).as<Exception>()->is_communication;
+    if (!has_raised && history.signal != SIGABRT) continue;
+    const std::optional<std::uint64_t> own = history.gave_up_after(0);
+    if (!own || (first != nullptr && time_us <= *own)) continue;
+    first = &history;
+    time_us = *own;
+  }
+  if (first == nullptr) return;
+  for (const Group& group : evidence.groups.all()) {
+    std::vector<std::size_t> counts;
+    for (const Group::Member& member : group.members) {
+      counts.push_back(member.history ? member.position_at(member.history->index_at(time_us)) : 0);
+    }
+    const std::size_t position = *std::min_element(counts.begin(), counts.end());
+    Wait wait{.place = fmt::format("{}, collective #{}", group.label(), position + 1),
+              .is_past = true};
+    for (std::size_t place = 0; place < counts.size(); ++place) {
+      const Group::Member& member = group.members[place];
+      if (counts[place] > position) {
+        wait.waiters.push_back(evidence.view(*member.history, *member.collectives[position]));
+      } else if (member.collectives.size() > position) {
+        wait.missing.push_back({member.history->rank(), member.history});
+      }
+    }
+    if (!wait.waiters.empty() && !wait.missing.empty()) waits.push_back(std::move(wait));
   }
 }
 
@@ -128,6 +209,11 @@ bool Wait::lacks(const History& history) const {
                      [&](const Missing& each) { return each.history == &history; });
 }
 
+const CallView& Wait::call_of(const History& waiter) const {
+  return *std::find_if(waiters.begin(), waiters.end(),
+                       [&](const CallView& call) { return call.history == &waiter; });
+}
+
 Ranks Wait::missing_ranks() const {
   Ranks ranks;
   for (const Missing& each : missing) {
@@ -152,19 +238,25 @@ std::vector<Wait> collect_waits(const Evidence& evidence) {
       waits[index].missing.push_back(wait.missing.front());
     }
   }
-  add_store_waits(evidence, waits);
+  add_rendezvous_waits(evidence, waits);
+  add_key_waits(evidence, waits);
+  add_past_waits(evidence, waits);
   return waits;
 }
 
-void add_waiters(const Evidence& evidence, const Wait& wait, Candidate& candidate) {
+void add_waiters(const Evidence& evidence, const Wait& wait, Candidate& candidate,
+                 bool with_lines) {
   for (const CallView& call : wait.waiters) {
-    add_site(candidate.finding, evidence, call, "waiting in " + describe(evidence.catalog, call),
+    if (!with_lines) break;
+    add_site(candidate.finding, evidence, call,
+             wait.is_for_any ? "waiting for " + wait.place
+                             : "waiting in " + describe(evidence.catalog, call),
              false);
   }
   const Ranks ranks = ranks_of(wait.waiters);
-  candidate.finding.notes.push_back(fmt::format("{} {} left waiting in {}, on {}",
-                                                name_ranks(ranks), agree(ranks, "was", "were"),
-                                                wait.waiters.front().name, wait.place));
+  candidate.finding.notes.push_back(fmt::format(
+      "{} {} left waiting {}{}", name_ranks(ranks), agree(ranks, "was", "were"),
+      wait.is_for_any ? "for " : "in " + wait.waiters.front().name + ", on ", wait.place));
 }
 
 }  // namespace ranktape

@@ -1,0 +1,31 @@
+// Lines up two sequences of calls, of which one has a few that the other lacks.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+namespace ranktape {
+
+// Calls are told apart only by their tokens.
+using Tokens = std::span<const std::uint64_t>;
+
+// One sequence has `length` calls that the other lacks. They begin somewhere from `earliest` to
+// `latest`, since among calls that look alike nobody can tell which are the extra ones.
+struct Slip {
+  bool is_first_longer = false;
+  std::size_t length = 0;
+  std::size_t earliest = 0;
+  std::size_t latest = 0;  // also where the two first differ
+};
+
+// The sequences are equally long, and end where their difference surfaced. Nothing unless the calls
+// before or after the gap bear it out.
+std::optional<Slip> find_slip(Tokens first, Tokens second);
+
+// What comes next after `past`, if that ends in at least two rounds of a cycle which holds both
+// `one` and `other`.
+std::optional<std::uint64_t> expected_next(Tokens past, std::uint64_t one, std::uint64_t other);
+
+}  // namespace ranktape
