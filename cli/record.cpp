@@ -29,6 +29,9 @@ Action add_launch(CLI::App& command, const std::shared_ptr<LaunchOptions>& optio
       .add_flag("--stop-on-error", options->stops_on_error,
                 "End the job once a fault is certain; sim always does")
       ->excludes(no_check);
+  command.add_flag_callback(
+      "--no-fingerprints", [options] { options->takes_fingerprints = false; },
+      "Do not compare replicas' values, as for a job whose replicas differ on purpose");
   command.add_option("COMMAND", options->command, "The job, after --")->type_name("")->required();
   command.positionals_at_end();
   return [options] { return launch(*options); };

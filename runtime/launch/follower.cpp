@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iostream>
+#include <utility>
 
 #include "check/check.hpp"
 #include "runtime/launch/trace_folder.hpp"
@@ -10,47 +11,78 @@
 namespace ranktape {
 namespace {
 
-constexpr std::chrono::seconds kSettlingTime{4};
+using namespace std::chrono_literals;
+
+// A send that NCCL buffers finishes within this, so it is the least wait when all ranks stand.
+constexpr auto kRestingTime = 500ms;
+constexpr auto kTellingTime = 1s;
+constexpr auto kSettlingTime = 4s;
 // Each check holds the whole trace in memory, which the job may need more.
 constexpr std::size_t kEventsMax = 10'000'000;
+
+bool is_certain_error(const Finding& finding) {
+  return finding.severity == Severity::error && !finding.schedule;
+}
 
 }  // namespace
 
 std::optional<Report> Follower::poll() {
-  std::optional<Report> report;
-  if (!has_given_up_) pace_.run_if_due([&] { report = check(); });
-  if (!report) return std::nullopt;
+  const auto check_once = [&] {
+    is_hurried_ = false;
+    if (reader_) check();
+  };
+  pace_.run_if_due(check_once);
+  if (is_hurried_) hurried_pace_.run_if_due(check_once);
+  return judge();
+}
 
+std::optional<Report> Follower::judge() {
+  if (!report_) return std::nullopt;
   const auto error =
-      std::find_if(report->findings.begin(), report->findings.end(), [](const Finding& finding) {
-        return finding.severity == Severity::error && !finding.schedule;
-      });
-  if (error == report->findings.end()) {
+      std::find_if(report_->findings.begin(), report_->findings.end(), is_certain_error);
+  if (error == report_->findings.end()) {
     faulty_since_.reset();
     return std::nullopt;
   }
-  if (!faulty_since_) faulty_since_ = Pace::Clock::now();
-  const bool is_ripe = error->is_settled || Pace::Clock::now() - *faulty_since_ >= kSettlingTime;
-  return is_ripe ? report : std::nullopt;
+  if (!faulty_since_) faulty_since_ = checked_at_;
+  // Only a check that found the error again counts as time passed.
+  const auto age = checked_at_ - *faulty_since_;
+  has_settled_ = error->is_settled || age >= (report_->is_at_rest ? kRestingTime : kSettlingTime);
+  if (!has_settled_ && Pace::Clock::now() - *faulty_since_ >= kTellingTime && age < kTellingTime)
+    hurry();
+  return has_settled_ || age >= kTellingTime ? report_ : std::nullopt;
 }
 
-std::optional<Report> Follower::check() {
+bool Follower::is_hang() const {
+  if (!hang_after_seconds_ || reading_ == nullptr || !report_) return false;
+  const auto errors_in = [](const Report& report) {
+    return std::count_if(report.findings.begin(), report.findings.end(), is_certain_error);
+  };
+  return errors_in(check_trace(*reading_)) < errors_in(*report_);
+}
+
+void Follower::check() {
+  checked_at_ = Pace::Clock::now();
   CheckOptions options;
   if (hang_after_seconds_) {
     options.hang_limit = {now_us(), static_cast<std::uint64_t>(*hang_after_seconds_ * 1e6)};
   }
   try {
-    const Trace trace = read_own_tapes(trace_);
+    reading_ = nullptr;
+    reading_ = &reader_->read(own_tapes(trace_));
     std::size_t events = 0;
-    for (const Tape& tape : trace.tapes) events += tape.events.size();
-    if (events > kEventsMax) {
-      has_given_up_ = true;
-      std::cerr << "ranktape: the trace is now too long to check while the job runs; recording "
-                   "goes on\n";
-    }
-    return check_trace(trace, options);
+    for (const Tape& tape : reading_->tapes)
+      events += tape.events.size() + (tape.loss.empty() ? 1 : 0);
+    if (std::exchange(events_, events) == events && report_ && !options.hang_limit) return;
+    report_ = check_trace(*reading_, options);
   } catch (const std::exception&) {
-    return std::nullopt;  // the final check reports it, and the job must not suffer meanwhile
+    report_.reset();  // the final check reports it, and the job must not suffer meanwhile
+  }
+  if (events_ > kEventsMax) {
+    reading_ = nullptr;
+    reader_.reset();
+    std::cerr << "ranktape: the trace is now too long to check while the job runs; recording "
+                 "goes on\n";
   }
 }
 

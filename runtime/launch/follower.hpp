@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "check/report.hpp"
+#include "traces/reader.hpp"
 
 namespace ranktape {
 
@@ -26,8 +27,6 @@ class Pace {
     due_ = Clock::now() + std::max<Clock::duration>(interval_min_, cpu * 9);
   }
 
-  void hurry() { due_ = {}; }
-
  private:
   Clock::duration interval_min_;
   Clock::time_point due_;
@@ -38,21 +37,38 @@ class Follower {
   Follower(std::filesystem::path trace, std::optional<double> hang_after_seconds)
       : trace_(std::move(trace)), hang_after_seconds_(hang_after_seconds) {}
 
-  // Checks if that is due. Returns a report once it holds an error that is certain, and for which
-  // the ranks that are still on their way have had time to arrive.
+  // Checks if that is due. Returns a report once it holds an error that is certain, after a moment
+  // in which other ranks can arrive.
   std::optional<Report> poll();
 
-  // There is reason to expect a fault.
-  void hurry() { pace_.hurry(); }
+  // Whether waiting any longer is unlikely to change the report that `poll` returned.
+  bool has_settled() const { return has_settled_; }
+
+  // Whether that report's error rests on --hang-after. The tapes alone do not show it.
+  bool is_hang() const;
+
+  // There is reason to expect a fault. Heeded at once, within another tenth of a core.
+  void hurry() { is_hurried_ = true; }
+
+  // The latest reading, if there is one. Valid until the next `poll`.
+  const Trace* trace() const { return reading_; }
 
  private:
-  std::optional<Report> check();
+  void check();
+  std::optional<Report> judge();
 
   std::filesystem::path trace_;
   std::optional<double> hang_after_seconds_;
+  std::optional<GrowingTrace> reader_{std::in_place};  // none once the trace is too long
+  const Trace* reading_ = nullptr;
+  std::size_t events_ = 0;
+  std::optional<Report> report_;
+  Pace::Clock::time_point checked_at_;
   Pace pace_{std::chrono::milliseconds(250)};
+  Pace hurried_pace_{std::chrono::milliseconds(100)};
+  bool is_hurried_ = false;
   std::optional<Pace::Clock::time_point> faulty_since_;
-  bool has_given_up_ = false;
+  bool has_settled_ = false;
 };
 
 }  // namespace ranktape

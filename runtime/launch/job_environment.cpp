@@ -51,6 +51,8 @@ std::vector<std::string> job_environment(const JobSettings& settings) {
     prepend("LD_PRELOAD", "libranktape_record.so");  // in front: it forwards to the next library
     variables[environment::kTrace] = settings.trace;
     variables[environment::kLauncher] = std::to_string(settings.launcher);
+    if (!settings.takes_fingerprints)
+      variables.insert_or_assign(environment::kNoFingerprints, std::string("1"));
   }
 
   std::vector<std::string> entries;

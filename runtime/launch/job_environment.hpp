@@ -15,6 +15,7 @@ struct JobSettings {
   std::uint32_t gpus = 0;  // 0: the machine's own
   std::uint64_t seed = 0;
   std::filesystem::path coordinator;
+  bool takes_fingerprints = true;
 };
 
 // This process's environment with the additions, as NAME=VALUE. Throws if a part is not installed.

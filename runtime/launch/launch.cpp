@@ -6,6 +6,7 @@
 #include <csignal>
 #include <iostream>
 #include <system_error>
+#include <utility>
 
 #include "check/check.hpp"
 #include "check/render.hpp"
@@ -41,9 +42,10 @@ class Launch {
     open_trace();
     const fs::path socket = scratch_.path() / "coordinator";
     if (is_virtual()) coordinator_.emplace(socket, options_.seed);
-    const std::vector<std::string> environment = job_environment(
-        {scratch_.path(), trace_ ? fs::absolute(trace_->spool()) : fs::path(),
-         trace_ ? trace_->launcher_id() : 0, options_.virtual_gpus, options_.seed, socket});
+    const std::vector<std::string> environment =
+        job_environment({scratch_.path(), trace_ ? fs::absolute(trace_->spool()) : fs::path(),
+                         trace_ ? trace_->launcher_id() : 0, options_.virtual_gpus, options_.seed,
+                         socket, options_.takes_fingerprints});
     try {
       job_.emplace(options_.command, environment);
     } catch (const std::system_error& error) {
@@ -125,14 +127,7 @@ class Launch {
     }
 
     if (const auto report = follower_ ? follower_->poll() : std::nullopt) {
-      const bool is_hang = report->findings.front().code == "rank-stalled";
-      if (is_virtual() || options_.stops_on_error) {
-        stop(is_hang ? StopReason::hang : StopReason::fault, "");
-      } else {
-        say("the job is still running, but it has a fault:");
-        print(*report);
-        follower_.reset();
-      }
+      act_on(*report);
     } else if (standing_since_) {
       const auto standing = Clock::now() - *standing_since_;
       if (status.is_faulty && standing > (follower_ ? kStandstillGrace : kHelperGrace)) {
@@ -140,6 +135,20 @@ class Launch {
       } else if (!status.is_faulty && standing > kHelperGrace) {
         stop(StopReason::simulator_limit, status.simulator_limit.value_or(""));
       }
+    }
+  }
+
+  void act_on(const Report& report) {
+    const Finding& first = report.findings.front();
+    if (!is_virtual() && !options_.stops_on_error) {
+      say("the job is still running, but it has a fault:");
+      print(report);
+      follower_.reset();
+    } else if (follower_->has_settled()) {
+      stop(follower_->is_hang() ? StopReason::hang : StopReason::fault, "");
+    } else if (!std::exchange(has_told_, true)) {
+      say(fmt::format("found {}: {}; the report follows once the other ranks have caught up",
+                      first.code, first.message));
     }
   }
 
@@ -184,6 +193,7 @@ class Launch {
       scratch_.keep();
       say("some tapes could not be copied, and remain in " + trace_->spool().string());
     }
+    follower_.reset();  // its copy of the trace is large
     const Verdict verdict = options_.checks ? check() : Verdict::clean;
     std::cerr << "trace:    " + printable(trace_->path().string()) + "\n";
     if (coordinator_) {
@@ -226,6 +236,7 @@ class Launch {
   std::optional<Clock::time_point> standing_since_;
   std::optional<StopReason> stop_reason_;
   bool has_stopped_job_ = false;
+  bool has_told_ = false;
 };
 
 }  // namespace

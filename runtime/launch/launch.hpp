@@ -17,6 +17,7 @@ struct LaunchOptions {
   std::optional<double> hang_after_seconds;
   bool stops_on_error = false;  // always so on virtual GPUs
   bool checks = true;
+  bool takes_fingerprints = true;
 };
 
 // Returns the exit status of `ranktape record` or `ranktape sim`. It reports on standard error,

@@ -80,13 +80,15 @@ fs::path prepare_trace_folder(const fs::path& requested) {
   }
 }
 
-Trace read_own_tapes(const fs::path& folder) {
+std::vector<fs::path> own_tapes(const fs::path& folder) {
   std::vector<fs::path> files;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     if (entry.path().extension() == segment::kExtension) files.push_back(entry.path());
   }
-  return read_tapes(files);
+  return files;
 }
+
+Trace read_own_tapes(const fs::path& folder) { return read_tapes(own_tapes(folder)); }
 
 TraceFolder::TraceFolder(fs::path folder, fs::path spool, const Process& launcher)
     : folder_(std::move(folder)),

@@ -23,7 +23,8 @@ class Lookout;
 // InputError if it holds an earlier run's trace, and std::system_error if it cannot be made.
 std::filesystem::path prepare_trace_folder(const std::filesystem::path& requested);
 
-// Reads the tapes in the folder itself. Its subfolders may hold other runs.
+// The tapes in the folder itself. Its subfolders may hold other runs.
+std::vector<std::filesystem::path> own_tapes(const std::filesystem::path& folder);
 Trace read_own_tapes(const std::filesystem::path& folder);
 
 class TraceFolder {
