@@ -230,3 +230,29 @@ def events(ranktape):
     return lambda trace: [
         json.loads(line) for line in ranktape("show", trace, "--json", expect=0).stdout.splitlines()
     ]
+
+
+@dataclass(frozen=True)
+class Jobs:
+    run: Result
+    report: dict
+    findings: dict[str, list[dict]]  # by the job's name
+    unknowns: dict[str, list[str]]
+
+
+@pytest.fixture(scope="session")
+def forked_jobs(ranktape, job_python, programs, check):
+    """forked_jobs(SCRIPT, WRAPPER, NAMES): runs a script built on programs/forked_jobs.py."""
+
+    def run_jobs(script, wrapper, names, **options):
+        command = [job_python, programs / script, *names]
+        run = ranktape(*wrapper, "--no-check", "-o", "trace", "--", *command, **options)
+        report = check(run.folder / "trace")
+        findings, unknowns = {}, {}
+        for number, name in enumerate(names, 1):
+            job = f"job {number} of the trace's {len(names)}" if len(names) > 1 else ""
+            findings[name] = [each for each in report["findings"] if job in " ".join(each["notes"])]
+            unknowns[name] = [each for each in report["unknowns"] if job in each]
+        return Jobs(run, report, findings, unknowns)
+
+    return run_jobs

@@ -1,0 +1,155 @@
+"""Ranks that part ways, in manners that surface late or pass through the store.
+
+A comment `# fault` marks a line that the report must cite.
+"""
+
+import os
+import signal
+import sys
+import threading
+import time
+
+import torch
+import torch.distributed as dist
+from forked_jobs import DEVICE, TIMEOUT, main, only_if
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel as DDP
+
+
+def reduce(size=4, group=None):
+    tensor = torch.ones(size, device=DEVICE)
+    dist.all_reduce(tensor, group=group)
+    return tensor.sum().item()
+
+
+def batch():
+    return torch.randn(3, 4, device=DEVICE)
+
+
+def store():
+    return dist.distributed_c10d._get_default_store()
+
+
+# ---- Calls that are skipped or extra ----
+
+
+def two_ranks_skip_backward(rank):
+    model = DDP(nn.Linear(4, 2).to(DEVICE))
+    for step in range(5):
+        loss = model(batch()).sum()  # fault
+        if (rank, step) not in ((1, 2), (2, 3)):
+            loss.backward()
+
+
+def constant_loss(rank):
+    model = DDP(nn.Linear(4, 2).to(DEVICE))
+    for step in range(4):
+        loss = model(batch()).sum()  # fault
+        (torch.zeros((), requires_grad=True) if (rank, step) == (2, 2) else loss).backward()
+
+
+def window_differs(rank):
+    model = DDP(nn.Linear(4, 2).to(DEVICE))
+    for index in range(6):
+        with only_if(index % 2 == 0 or (rank, index) == (0, 3), model.no_sync()):
+            model(batch()).sum().backward()  # fault
+
+
+def metric_on_one_rank(rank):
+    for step in range(4):
+        reduce(1)
+        if (rank, step) == (0, 2):
+            dist.all_reduce(torch.ones(1, device=DEVICE))  # fault
+        reduce(1)
+
+
+def group_skipped_by_an_outsider(rank):
+    if rank < 2:
+        dist.new_group([0, 1], timeout=TIMEOUT)
+    reduce(group=dist.new_group([0, 1, 2], timeout=TIMEOUT))  # fault
+
+
+# ---- Ranks that are elsewhere ----
+
+
+def exits_early(rank):
+    reduce()
+    if rank == 1:
+        sys.exit(3)  # fault
+    reduce()
+
+
+def two_raise(rank):
+    reduce()
+    if rank == 0:
+        try:
+            raise KeyError("label")
+        finally:
+            threading.Timer(1, int).start()  # it is slow to go
+    if rank == 1:
+        raise ValueError("bad sample")  # fault
+    reduce()
+
+
+def crashes(rank):
+    reduce()
+    if rank == 2:
+        os.kill(os.getpid(), signal.SIGSEGV)  # fault
+    reduce()
+
+
+def wakes_up_too_late(rank):
+    reduce()
+    if rank == 1:
+        time.sleep(TIMEOUT.total_seconds() + 1.5)  # fault
+    reduce()
+
+
+def two_are_stuck(rank):
+    reduce()
+    if rank == 1:
+        sum(range(1 << 60))  # fault, with the GIL held
+    if rank == 2:
+        threading.Event().wait()  # fault
+    reduce()
+
+
+# ---- Cycles ----
+
+
+def key_set_too_late(rank):
+    reduce()
+    if rank == 1:
+        store().get("address")  # fault
+    reduce()
+    store().set("address", "here")
+
+
+def gloo_against_nccl(rank):
+    host = dist.new_group(backend="gloo")
+    reduce()
+    if rank == 2:
+        dist.barrier(host)  # fault
+    reduce()
+    dist.barrier(host)
+
+
+def backward_against_another_group(rank):
+    other = dist.new_group()
+    model = DDP(nn.Linear(4, 2).to(DEVICE))
+    if rank == 0:
+        dist.barrier(other)  # fault
+    model(batch()).sum().backward()
+
+
+def key_set_by_a_thread(rank):
+    """Correct, though every main thread waits."""
+    reduce()
+    if rank == 0:
+        threading.Timer(3, store().set, ("address", "here")).start()
+    if rank == 1:
+        store().get("address")
+    reduce()
+
+
+main(globals())

@@ -1,0 +1,75 @@
+"""Faults that surface late, ranks that are elsewhere, and cycles outside NCCL."""
+
+import json
+
+import pytest
+
+AFTERWARDS = {
+    "two_ranks_skip_backward": ("unmatched-call", [1, 2], "rank 2 did the same later"),
+    "constant_loss": ("unmatched-call", [2], "reached none of the model's parameters"),
+    "window_differs": ("unmatched-call", [0], "rank 0 ran forward pass #4 under no_sync"),
+    "metric_on_one_rank": ("unmatched-call", [0], "out of step from collective #6 on"),
+    "exits_early": ("rank-exited", [1], "exited with status 3"),
+    "crashes": ("rank-killed", [2], "crashed with SIGSEGV"),
+}
+# These would hang for the job's whole timeout, and the test's.
+LIVE = {
+    "key_set_too_late": (["sim", "--gpus", 3], "deadlock", [1], "key 'address' of the store"),
+    "gloo_against_nccl": (["sim", "--gpus", 3], "deadlock", [2], "barrier"),
+    "backward_against_another_group": (["record"], "deadlock", [0], "part of the backward pass"),
+    "group_skipped_by_an_outsider": (["record"], "group-mismatch", [2], "new group #1"),
+    "two_are_stuck": (["record", "--hang-after", 2], "rank-stalled", [1, 2], "rank 1 was busy"),
+}
+
+
+def expect(finding, code, culprits, words):
+    assert (finding["code"], finding["culprits"]) == (code, culprits)
+    assert words in " ".join([finding["message"], *finding["notes"], *finding["help"]])
+    cited = [site["ranks"] for site in finding["sites"] if "# fault" in site["source"]]
+    assert set(culprits) <= {rank for ranks in cited for rank in ranks}, json.dumps(finding)
+
+
+@pytest.fixture(scope="module")
+def finished(forked_jobs):
+    names = [*AFTERWARDS, "two_raise"]
+    return forked_jobs("diverging_jobs.py", ["record"], names).findings
+
+
+@pytest.mark.parametrize("name", AFTERWARDS)
+def test_the_report_goes_back_to_the_cause(finished, name):
+    (finding,) = finished[name]
+    expect(finding, *AFTERWARDS[name])
+
+
+def test_each_root_gets_a_finding(finished):
+    messages = {finding["message"] for finding in finished["two_raise"]}
+    assert messages == {"rank 0 raised KeyError: 'label'", "rank 1 raised ValueError: bad sample"}
+
+
+def test_a_rank_that_comes_after_the_timeout_is_still_the_culprit(forked_jobs):
+    name = "wakes_up_too_late"
+    jobs = forked_jobs("diverging_jobs.py", ["record"], [name], env={"JOB_TIMEOUT": 3})
+    (finding,) = jobs.findings[name]
+    expect(finding, "rank-stalled", [1], "asleep")
+
+
+@pytest.fixture(scope="module")
+def run_live(ranktape, job_python, programs, check):
+    def run_job(wrapper, name, status):
+        job = [job_python, programs / "diverging_jobs.py", name]
+        command = [*wrapper, "--stop-on-error", "-o", "trace", "--", *job]
+        run = ranktape(*command, expect=status, env={"JOB_TIMEOUT": 600})
+        return check(run.folder / "trace")
+
+    return run_job
+
+
+@pytest.mark.parametrize("name", LIVE)
+def test_a_hang_is_diagnosed_while_the_job_runs(run_live, name):
+    wrapper, *expected = LIVE[name]
+    (finding,) = run_live(wrapper, name, 1)["findings"]
+    expect(finding, *expected)
+
+
+def test_a_wait_that_another_thread_will_end_is_no_deadlock(run_live):
+    assert run_live(["record"], "key_set_by_a_thread", 0)["verdict"] == "clean"
