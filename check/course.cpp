@@ -98,7 +98,7 @@ Account account_of_input(const Catalog& catalog, const ModelInput& input) {
 }
 
 // Of any deed but a call.
-Account account_of_event(const Catalog& catalog, const Event& event, bool sees_moves) {
+Account account_of_event(const Catalog& catalog, const Event& event, Terms terms) {
   const auto of_wrapper = [&](const auto& made) -> Account {
     return {"models", fmt::format("{} of model {}", catalog[made.wrapper].value, made.model),
             details_of(catalog, made.layout, false), "", made.stack};
@@ -116,7 +116,7 @@ Account account_of_event(const Catalog& catalog, const Event& event, bool sees_m
       [&](const ModelSharded& sharded) { return of_wrapper(sharded); },
       [&](const ModelChanged& changed) -> Account {
         return {"models", fmt::format("changed model {}", changed.model),
-                details_of(catalog, changed.layout, sees_moves), "", changed.stack};
+                details_of(catalog, changed.layout, terms.has_moves), "", changed.stack};
       },
       [&](const ModelInput& input) { return account_of_input(catalog, input); },
       [](const WeightsLoaded& loaded) -> Account {
@@ -193,12 +193,11 @@ using Contents = std::unordered_map<std::uint64_t, std::uint64_t>;
 
 class CourseReader {
  public:
-  CourseReader(const Evidence& evidence, const History& history, bool sees_moves,
-               Contents& contents)
+  CourseReader(const Evidence& evidence, const History& history, Terms terms, Contents& contents)
       : evidence_(evidence),
         catalog_(evidence.catalog),
         history_(history),
-        sees_moves_(sees_moves),
+        terms_(terms),
         contents_(contents) {}
 
   void read_into(std::vector<Course>& courses) {
@@ -253,7 +252,7 @@ class CourseReader {
   }
 
   void add_event(std::uint64_t lane) {
-    const Account account = account_of_event(catalog_, history_.at(index_), sees_moves_);
+    const Account account = account_of_event(catalog_, history_.at(index_), terms_);
     add(history_.rank(), lane, hash_words(account.headline, account.details));
   }
 
@@ -311,13 +310,15 @@ class CourseReader {
   }
 
   void take(const ModelChanged& changed) {
-    if (takes_new_form(changed.model, changed.layout) || sees_moves_) {
+    if (takes_new_form(changed.model, changed.layout) || terms_.has_moves) {
       add_event(hash_of(LaneKind::model, changed.model));
     }
   }
 
   void take(const ModelSharded& sharded) { add_event(hash_of(LaneKind::model, sharded.model)); }
-  void take(const WeightsLoaded& loaded) { add_event(hash_of(LaneKind::model, loaded.model)); }
+  void take(const WeightsLoaded& loaded) {
+    if (terms_.has_training) add_event(hash_of(LaneKind::model, loaded.model));
+  }
 
   void take(const ModelInput& input) {
     progress_.is_midway |= input.is_grad_enabled;
@@ -332,7 +333,7 @@ class CourseReader {
   }
 
   void take(const OptimizerSettings& settings) {
-    add_event(hash_of(LaneKind::optimizer, settings.optimizer));
+    if (terms_.has_training) add_event(hash_of(LaneKind::optimizer, settings.optimizer));
   }
 
   void take(const OptimizerStep& step) {
@@ -341,7 +342,7 @@ class CourseReader {
     progress_.is_midway |= is_next;
     ++passes_[step.model];
     latest_stack_ = step.stack;
-    add_event(hash_of(LaneKind::optimizer, step.optimizer));
+    if (terms_.has_training) add_event(hash_of(LaneKind::optimizer, step.optimizer));
     if (is_next) progress_ = {count, false};
   }
 
@@ -374,7 +375,7 @@ class CourseReader {
   const Evidence& evidence_;
   const Catalog& catalog_;
   const History& history_;
-  bool sees_moves_;
+  Terms terms_;
   Contents& contents_;
 
   EventIndex index_ = 0;
@@ -394,19 +395,19 @@ class CourseReader {
 
 }  // namespace
 
-std::vector<Course> courses_of(const Evidence& evidence, bool sees_moves) {
+std::vector<Course> courses_of(const Evidence& evidence, Terms terms) {
   std::vector<Course> courses;
   Contents contents;
   for (const History& history : evidence.histories) {
-    CourseReader(evidence, history, sees_moves, contents).read_into(courses);
+    CourseReader(evidence, history, terms, contents).read_into(courses);
   }
   return courses;
 }
 
-Account account_of(const Course& course, const Deed& deed, bool sees_moves) {
+Account account_of(const Course& course, const Deed& deed, Terms terms) {
   const Evidence& evidence = *course.evidence;
   const Event& event = course.history->at(deed.index);
-  if (!deed.is_call) return account_of_event(evidence.catalog, event, sees_moves);
+  if (!deed.is_call) return account_of_event(evidence.catalog, event, terms);
 
   const CallView call = evidence.view({course.history->id, deed.index});
   Account account = account_of_call(evidence.catalog, call);

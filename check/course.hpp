@@ -73,9 +73,13 @@ struct Account {
   Ref<Stack> stack;
 };
 
-// A model that moves between devices counts only if `sees_moves`: in a run without GPUs, the same
-// line moves nothing.
-std::vector<Course> courses_of(const Evidence& evidence, bool sees_moves);
-Account account_of(const Course& course, const Deed& deed, bool sees_moves);
+// What both runs can show.
+struct Terms {
+  bool has_moves = true;     // of models between devices; without GPUs, the same line moves nothing
+  bool has_training = true;  // optimizers and loaded weights, which early releases did not record
+};
+
+std::vector<Course> courses_of(const Evidence& evidence, Terms terms);
+Account account_of(const Course& course, const Deed& deed, Terms terms);
 
 }  // namespace ranktape

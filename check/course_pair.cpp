@@ -24,8 +24,8 @@ Strays find_strays(const Course& own, const Course& other) {
   // Only threads can change the order between lanes without a change in the job.
   const bool keeps_lanes = own.has_threads || other.has_threads;
   std::unordered_map<std::uint64_t, std::vector<const Deed*>> lanes;  // each with its next one last
-  for (auto deed = other.deeds.rbegin(); deed != other.deeds.rend(); ++deed) {
-    lanes[keeps_lanes ? deed->lane : 0].push_back(&*deed);
+  for (std::size_t index = other.deeds.size(); index-- > 0;) {
+    lanes[keeps_lanes ? other.deeds[index].lane : 0].push_back(&other.deeds[index]);
   }
   Strays strays;
   for (std::size_t index = 0; index < own.deeds.size(); ++index) {

@@ -149,6 +149,17 @@ bool uses_gpus(const Catalog& catalog) {
   return false;
 }
 
+// A tape that reduces gradients outside any backward pass is from before those were recorded.
+bool records_training(const Evidence& evidence) {
+  const History& history = evidence.histories.front();
+  for (const Event& event : history.tape().events) {
+    if (event.as<BackwardBegin>() != nullptr || event.as<OptimizerStep>() != nullptr) return true;
+  }
+  return std::none_of(history.spans.begin(), history.spans.end(), [&](const Span& span) {
+    return purpose_of(evidence.catalog, span.stack) == Purpose::gradient_reduction;
+  });
+}
+
 // What computes and reduces a run's values.
 std::string arithmetic_of(const Evidence& evidence) {
   if (!uses_gpus(evidence.catalog)) return "CPUs";
@@ -159,8 +170,9 @@ class JobComparison {
  public:
   JobComparison(const Evidence& first, const Evidence& second)
       : runs_{&first, &second},
-        sees_moves_(uses_gpus(first.catalog) && uses_gpus(second.catalog)),
-        courses_{courses_of(first, sees_moves_), courses_of(second, sees_moves_)} {}
+        terms_{uses_gpus(first.catalog) && uses_gpus(second.catalog),
+               records_training(first) && records_training(second)},
+        courses_{courses_of(first, terms_), courses_of(second, terms_)} {}
 
   void report_to(Diff& diff) {
     pair_ranks();
@@ -232,8 +244,7 @@ class JobComparison {
 
   Account account_in(const CoursePair& pair, std::size_t run) const {
     const Course& course = *pair.runs[run];
-    if (const Deed* deed = pair.deed_parting->deeds[run])
-      return account_of(course, *deed, sees_moves_);
+    if (const Deed* deed = pair.deed_parting->deeds[run]) return account_of(course, *deed, terms_);
     const End& end = course.end;
     return {"ends", end.words + (end.detail.empty() ? "" : ": " + end.detail), {}, "", end.stack};
   }
@@ -366,6 +377,9 @@ class JobComparison {
                                           gap.first < 2 ? kRunNames[gap.first] : "both runs",
                                           name_ranks(sorted(std::move(ranks))), gap.second));
     }
+    if (records_training(*runs_[0]) != records_training(*runs_[1])) {
+      diff.notices.emplace_back("one run's recorder did not see optimizers, so none is compared");
+    }
     if (has_values[0] != has_values[1]) {
       diff.notices.push_back(fmt::format("{} has no fingerprints, so no values were compared",
                                          kRunNames[has_values[0] ? 1 : 0]));
@@ -373,7 +387,7 @@ class JobComparison {
   }
 
   std::array<const Evidence*, 2> runs_;
-  bool sees_moves_;
+  Terms terms_;
   std::array<std::vector<Course>, 2> courses_;
   std::deque<CoursePair> pairs_;
   std::map<std::pair<std::size_t, std::string>, Ranks> gaps_;  // by run, or 2 for both, and cause

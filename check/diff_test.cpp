@@ -140,6 +140,18 @@ TEST(Diff, SaysWhenOneRunHasNoFingerprints) {
               has_line("B has no finger"));
 }
 
+TEST(Diff, AnEarlierRecorderSawNoOptimizers) {
+  const auto in_backward = [](Step& step) { step.reduction.via = "_engine_run_backward"; };
+  TestJob old = training(2, in_backward);
+  for (Tape& tape : old.trace.tapes) {
+    for (Event& event : tape.events) {
+      if (event.as<OptimizerStep>() || event.as<Sample>()) event.body = Notice{};
+    }
+  }
+  EXPECT_THAT(compare(training(2, in_backward), old, Diff::Verdict::same).notices,
+              has_line("did not see optimizers"));
+}
+
 TEST(Diff, OnlyThreadsMayInterleaveGroups) {
   const auto run = [](bool is_swapped, ThreadId second_thread) {
     TestJob job(1);
