@@ -11,8 +11,9 @@ target_sources(
   check PRIVATE alignment.cpp drift.cpp drift_causes.cpp drift_report.cpp hangs.cpp mutual_waits.cpp
                 replicas.cpp skipped_passes.cpp stalls.cpp unused_parameters.cpp)
 # What `diff`, `explain` and `watch` print.
-target_sources(check PRIVATE course.cpp course_pair.cpp diff.cpp explain.cpp text_page.cpp)
-ranktape_test(output_test SOURCES diff_test.cpp render_test.cpp USES check)
+target_sources(check PRIVATE course.cpp course_pair.cpp diff.cpp explain.cpp status.cpp
+                             text_page.cpp)
+ranktape_test(output_test SOURCES diff_test.cpp render_test.cpp status_test.cpp USES check)
 
 # Each page of docs/codes becomes a string in explain.cpp.
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/codes/*.md)

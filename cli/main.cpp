@@ -19,6 +19,7 @@ constexpr std::array kCommands{
     Command{"record", "Run a job, record its calls and check them", add_record},
     Command{"sim", "Run a job on virtual GPUs, record its calls and check them", add_sim},
     Command{"check", "Say where a trace's ranks first disagreed, and why", add_check},
+    Command{"watch", "Follow a running job's trace from outside, and report its fault", add_watch},
     Command{"show", "Print the ranks' calls side by side", add_show},
     Command{"diff", "Say where two runs of one job first part", add_diff},
     Command{"replay", "Run a trace again, on the simulated machine or on GPUs", add_replay},

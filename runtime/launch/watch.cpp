@@ -1,0 +1,180 @@
+#include "runtime/launch/watch.hpp"
+
+#include <algorithm>
+#include <csignal>
+#include <set>
+
+#include "check/check.hpp"
+#include "check/status.hpp"
+#include "runtime/launch/follower.hpp"
+#include "runtime/launch/process_tree.hpp"
+#include "runtime/launch/status_display.hpp"
+#include "runtime/launch/trace_folder.hpp"
+#include "traces/reader.hpp"
+#include "traces/segment_file.hpp"
+
+namespace ranktape {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr auto kTick = 50ms;
+constexpr auto kRefresh = 500ms;
+// For tapes that are still being copied, and for launchers that start late.
+constexpr std::chrono::microseconds kEndGrace = 5s;
+
+template <class Last>
+bool holds(const Tape& tape) {
+  return std::any_of(tape.events.rbegin(), tape.events.rend(),
+                     [](const Event& event) { return event.as<Last>() != nullptr; });
+}
+
+std::uint64_t last_event_us(const Trace& trace) {
+  std::uint64_t last_us = 0;
+  for (const Tape& tape : trace.tapes) {
+    last_us =
+        std::max(last_us, tape.events.empty() ? tape.process.start_us : tape.events.back().time_us);
+  }
+  return last_us;
+}
+
+std::vector<fs::path> files_in(const fs::path& folder) {
+  std::vector<fs::path> files;
+  std::error_code error;
+  for (fs::directory_iterator at(folder, error), end; !error && at != end; at.increment(error)) {
+    files.push_back(at->path());
+  }
+  return files;
+}
+
+std::vector<fs::path> tapes_in(const fs::path& folder) {
+  std::vector<fs::path> files = files_in(folder);
+  std::erase_if(files,
+                [](const fs::path& file) { return file.extension() != segment::kExtension; });
+  return files;
+}
+
+class Watch {
+ public:
+  explicit Watch(const WatchOptions& options)
+      : options_(options), follower_(options.folder, options.hang_after_seconds) {}
+
+  Report run() {
+    require_folder();
+    if (options_.is_once) return conclude(read_once());
+    const SignalQueue signals;
+    Pace showing(kRefresh);
+    Pace ending(kRefresh);
+    for (;;) {
+      std::optional<Report> report = follower_.poll();
+      if (report) {
+        show(follower_.trace(), true);
+        return *report;
+      }
+      ending.run_if_due([&] { report = report_if_ended(); });
+      if (report) return *report;
+      showing.run_if_due([&] { show(follower_.trace(), false); });
+      const std::optional<SignalQueue::Signal> signal = signals.next(kTick);
+      if (signal && signal->number != SIGUSR1 && signal->number != SIGUSR2) return conclude(read());
+    }
+  }
+
+ private:
+  // It need not exist yet.
+  void require_folder() const {
+    std::error_code error;
+    const fs::directory_iterator entries(options_.folder, error);
+    if (error && (options_.is_once || options_.folder.empty() ||
+                  error != std::errc::no_such_file_or_directory)) {
+      throw InputError(options_.folder.string() + ": " + error.message());
+    }
+  }
+
+  Trace read() const { return read_tapes(tapes_in(options_.folder)); }
+
+  Trace read_once() const {
+    if (tapes_in(options_.folder).empty())
+      throw InputError(options_.folder.string() + ": no tape is here" + hint());
+    return read();
+  }
+
+  // ./ranktape-traces is easily mistaken for a trace.
+  std::string hint() const {
+    fs::path latest;
+    for (const fs::path& entry : files_in(options_.folder)) {
+      if (entry > latest && !tapes_in(entry).empty()) latest = entry;
+    }
+    return latest.empty() ? "" : "; there is a trace in " + latest.string();
+  }
+
+  void show(const Trace* trace, bool is_last) {
+    if (trace != nullptr && !trace->tapes.empty()) {
+      display_.show(status_of(*trace, now_us()), is_last);
+    } else if (!tapes_in(options_.folder).empty()) {
+      display_.show({"waiting for the trace to be read, or for its job to end"}, is_last);
+    } else {
+      display_.show({"waiting for tapes in " + options_.folder.string() + hint()}, is_last);
+    }
+  }
+
+  // Only a job that still runs can hang.
+  Report check(const Trace& trace) const {
+    CheckOptions rules;
+    if (options_.hang_after_seconds && !is_over(trace)) {
+      rules.hang_limit = {now_us(), static_cast<std::uint64_t>(*options_.hang_after_seconds * 1e6)};
+    }
+    if (!trace.tapes.empty() || !trace.unreadable.empty()) return check_trace(trace, rules);
+    return {.unknowns = {"no tape had come to " + options_.folder.string()}};
+  }
+
+  Report conclude(const Trace& trace) {
+    show(&trace, true);
+    return check(trace);
+  }
+
+  // A launcher that was killed writes no end, and its processes may run on without it.
+  bool is_over(const Trace& trace) const {
+    std::set<std::uint64_t> ended;
+    for (const Tape& tape : trace.tapes) {
+      if (tape.process.role == Role::launcher && holds<JobEnd>(tape)) ended.insert(tape.id);
+    }
+    return std::all_of(trace.tapes.begin(), trace.tapes.end(), [&](const Tape& tape) {
+      const Process& process = tape.process;
+      return ended.contains(tape.id) || ended.contains(process.launcher) || holds<Exit>(tape) ||
+             (process.host == host_ && !is_running(static_cast<pid_t>(process.pid)));
+    });
+  }
+
+  std::optional<Report> report_if_ended() {
+    std::vector<fs::path> launchers = tapes_in(options_.folder);
+    std::erase_if(launchers, [](const fs::path& file) { return !is_launcher_file(file); });
+    if (!is_over(read_tapes(launchers))) return std::nullopt;  // spares reading all the rest
+    const Trace trace = read();
+    if (trace.tapes.empty() || !is_over(trace)) return std::nullopt;
+
+    // Either clock will do, so one that is off on another host delays nothing for long.
+    const std::uint64_t last_us = last_event_us(trace);
+    if (std::exchange(last_event_us_, last_us) != last_us) quiet_since_ = Clock::now();
+    const bool is_quiet =
+        Clock::now() - quiet_since_ >= kEndGrace || last_us + kEndGrace.count() <= now_us();
+    Report report = check(trace);
+    if (report.verdict == Verdict::inconclusive && !is_quiet) return std::nullopt;
+    show(&trace, true);
+    return report;
+  }
+
+  const WatchOptions& options_;
+  const std::string host_ = describe_this_process().host;
+  Follower follower_;
+  StatusDisplay display_;
+  std::uint64_t last_event_us_ = 0;
+  Clock::time_point quiet_since_;
+};
+
+}  // namespace
+
+Report watch(const WatchOptions& options) { return Watch(options).run(); }
+
+}  // namespace ranktape
