@@ -297,7 +297,7 @@ class JobComparison {
     for (const CoursePair* pair : drifted) {
       const CoursePair::ValueParting& own = *pair->value_parting;
       add_case(parting, *pair, {}, {own.snapshots[0]->stack, own.snapshots[1]->stack},
-               {"the latest pass or step", "the latest pass or step"});
+               {"sampled after this", "sampled after this"});
     }
     finish(parting);
 
@@ -312,8 +312,8 @@ class JobComparison {
         fmt::format("the same calls, but {} first differ{}",
                     name_tensors(sample.subject, first.names), when(*first.snapshots[0]));
     parting.context =
-        fmt::format("on {}; model {}, {} of {} compared", name_ranks(parting.ranks), sample.model,
-                    first.names.size(), count_of(first.compared, "tensor"));
+        fmt::format("on {}, in {} of the {} sampled from model {}", name_ranks(parting.ranks),
+                    first.names.size(), count_of(first.compared, "tensor"), sample.model);
     parting.tensors = first.names;
     explain_values(pair, parting);
     return parting;

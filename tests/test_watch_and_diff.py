@@ -1,4 +1,4 @@
-"""`watch` and `diff`, on a small NCCL program."""
+"""`watch` and `diff`, mostly on a small NCCL program."""
 
 import contextlib
 import json
@@ -51,6 +51,22 @@ def test_diff_names_the_rank_the_collective_and_the_line(healthy, run, ring, ran
     assert "ncclAllReduce(" in text
 
 
+def test_diff_finds_noise_and_looks_past_devices_and_folders(
+    ranktape, job_python, programs, tmp_path
+):
+    job = ["-o", "trace", "--", job_python, programs / "noisy_training.py"]
+    on_gloo = ranktape("record", *job, 0, cwd=tmp_path, env={"CUDA_VISIBLE_DEVICES": ""}, expect=0)
+    on_nccl = ranktape("sim", "--gpus", 2, *job, 0.001, expect=0)
+    result = ranktape(
+        "diff", on_gloo.folder / "trace", on_nccl.folder / "trace", "--json", expect=1
+    )
+    (parting,) = json.loads(result.stdout)["partings"]
+    assert (
+        parting["message"] == "the same calls, but the gradients of 1.bias first differ at step 3"
+    )
+    assert (parting["step"], parting["tensors"], parting["ranks"]) == (3, ["1.bias"], [0, 1])
+
+
 def test_diff_is_inconclusive_without_a_tape(healthy, ranktape, tmp_path):
     partial = shutil.copytree(healthy, tmp_path / "partial")
     max(partial.iterdir()).unlink()
@@ -97,6 +113,19 @@ def test_watch_reports_a_hang_and_leaves_the_job_alone(start, ring, ranktape):
         now = ranktape("watch", "trace", "--once", cwd=job.folder, expect=3)
         assert "0, 2 for 1" in now.stderr
         assert job.is_running()
+
+
+def test_watch_waits_for_every_launcher(start, ranktape, ranktape_path, program):
+    with start(ranktape_path, "record", "-o", "trace", "--", "sleep", 600) as slow:
+        wait_until(lambda: list(slow.folder.glob("trace/*.tape")))
+        job = ["--gpus", 3, "-o", "trace", "--", program("ring"), "healthy"]
+        ranktape("sim", *job, cwd=slow.folder, expect=0)
+        with start(ranktape_path, "watch", "trace", cwd=slow.folder) as watcher:
+            wait_until(lambda: "all ended" in watcher.stderr)
+            time.sleep(0.3)
+            assert watcher.is_running()
+            os.killpg(slow.pid, signal.SIGTERM)
+            assert watcher.wait().status == 0
 
 
 def test_watch_redraws_on_a_terminal_until_ctrl_c(start, ring, ranktape_path):
