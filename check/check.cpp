@@ -78,6 +78,7 @@ void check_job(const Evidence& evidence, const std::string& job_name, Report& re
   if (is_explained) diagnosis.unknowns.clear();
   report.samples_compared += diagnosis.samples_compared;
   report.is_at_rest = diagnosis.is_at_rest;
+  report.cycle_needs = diagnosis.cycle_needs;
   for (const History& history : evidence.histories) {
     report.calls += history.call_count;
     report.is_virtual |= history.tape().process.virtual_gpus > 0;

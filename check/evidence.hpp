@@ -42,6 +42,7 @@ struct Diagnosis {
   std::vector<std::string> unknowns;
   std::uint64_t samples_compared = 0;
   bool is_at_rest = false;
+  std::vector<std::uint32_t> cycle_needs;
 
   Candidate& add(std::string code);
 };

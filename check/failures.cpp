@@ -144,17 +144,19 @@ void report_failure(const Evidence& evidence, const std::vector<Wait>& waits,
   if (wait != waits.end()) add_waiters(evidence, *wait, candidate);
 }
 
-// A rank that failed before the first one had gone, and while it waited for nothing, cannot have
-// learned of that failure from any call.
+// A rank that waited for nothing and saw no call fail cannot have learned of the first failure from
+// any call, unless the first rank made calls while it cleaned up.
 bool is_independent(const Failure& later, const Faction<Failure>& first,
                     const std::vector<Wait>& waits) {
+  const auto is_quiet_since = [](const Failure& failure) {
+    const History& history = *failure.history;
+    return history.spans.empty() ||
+           (history.spans.back().unwinding == nullptr &&
+            history.spans.back().begin < history.exception.value_or(kNever));
+  };
   return later.exception != nullptr && !is_waiting(*later.history, waits) &&
-         std::all_of(first.items.begin(), first.items.end(), [&](const Failure& failure) {
-           return later.time_us < failure.history->end_us.value_or(kNever) &&
-                  (failure.history->spans.empty() ||
-                   failure.history->spans.back().begin <
-                       failure.history->exception.value_or(kNever));
-         });
+         !later.history->gave_up_after(0) &&
+         std::all_of(first.items.begin(), first.items.end(), is_quiet_since);
 }
 
 }  // namespace

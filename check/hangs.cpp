@@ -21,6 +21,9 @@ bool had_all_its_peers(const Wait& wait, std::uint64_t at_us) {
 
 std::optional<std::uint64_t> hang_us(const Evidence& evidence, const Wait& wait) {
   const History& waiter = *wait.waiters.front().history;
+  // Virtual GPUs that look ahead finish nothing, so a timeout then is their doing.
+  if (waiter.stop != nullptr && waiter.stop->reason == StopReason::simulator_limit)
+    return std::nullopt;
   const std::optional<std::uint64_t> gave_up = wait.gave_up_us();
   if (gave_up && had_all_its_peers(wait, *gave_up)) return gave_up;
   if (waiter.stop != nullptr && waiter.stop->reason == StopReason::hang) return waiter.stop_us;

@@ -68,7 +68,9 @@ struct Report {
   std::vector<std::string> unknowns;   // what this evidence cannot settle
   std::vector<std::string> notices;    // what was not watched, and does not change the verdict
   std::uint64_t samples_compared = 0;  // moments at which replicas' fingerprints were compared
-  bool is_at_rest = false;             // every rank has ended, or waits in a call
+  // The processes that, if they are blocked in their calls, make a cycle of waits certain.
+  std::vector<std::uint32_t> cycle_needs;
+  bool is_at_rest = false;  // every rank has ended, or waits in a call
 
   struct Replay {
     std::string back_end;  // "sim", "gpu" or "virtual-gpu"

@@ -17,7 +17,7 @@ LIVE = {
     "key_set_too_late": (["sim", "--gpus", 3], "deadlock", [1], "key 'address' of the store"),
     "gloo_against_nccl": (["sim", "--gpus", 3], "deadlock", [2], "barrier"),
     "backward_against_another_group": (["record"], "deadlock", [0], "part of the backward pass"),
-    "group_skipped_by_an_outsider": (["record"], "group-mismatch", [2], "new group #1"),
+    "group_skipped": (["record"], "group-mismatch", [2], "new group #1"),
     "two_are_stuck": (["record", "--hang-after", 2], "rank-stalled", [1, 2], "rank 1 was busy"),
 }
 
@@ -58,7 +58,7 @@ def run_live(ranktape, job_python, programs, check):
     def run_job(wrapper, name, status):
         job = [job_python, programs / "diverging_jobs.py", name]
         command = [*wrapper, "--stop-on-error", "-o", "trace", "--", *job]
-        run = ranktape(*command, expect=status, env={"JOB_TIMEOUT": 600})
+        run = ranktape(*command, expect=status, env={"JOB_TIMEOUT": 600}, timeout=60)
         return check(run.folder / "trace")
 
     return run_job
@@ -69,6 +69,16 @@ def test_a_hang_is_diagnosed_while_the_job_runs(run_live, name):
     wrapper, *expected = LIVE[name]
     (finding,) = run_live(wrapper, name, 1)["findings"]
     expect(finding, *expected)
+
+
+def test_a_cycle_is_the_jobs_if_a_gpus_host_would_block_too(run_live):
+    (finding,) = run_live(["sim", "--gpus", 3], "groups_in_another_order", 1)["findings"]
+    assert (finding["code"], finding["culprits"]) == ("deadlock", [0])
+
+
+def test_a_cycle_that_a_gpus_host_would_run_through_is_not(run_live):
+    report = run_live(["sim", "--gpus", 3], "runs_ahead", 3)
+    assert [finding["code"] for finding in report["findings"]] == ["simulator-limit"]
 
 
 def test_a_wait_that_another_thread_will_end_is_no_deadlock(run_live):

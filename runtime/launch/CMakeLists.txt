@@ -1,6 +1,6 @@
 ranktape_library(
   launch
-  SOURCES follower.cpp job_environment.cpp launch.cpp process_tree.cpp scratch.cpp trace_folder.cpp
+  SOURCES follower.cpp job_environment.cpp launch.cpp process_tree.cpp scratch.cpp trace_folder.cpp virtual_watch.cpp
           sight/lookout.cpp sight/native_stack.cpp sight/native_thread.cpp sight/place.cpp
           sight/python_code.cpp sight/python_layout.cpp sight/python_stack.cpp
           sight/remote_process.cpp sight/tape_tail.cpp

@@ -50,6 +50,11 @@ class Follower {
   // There is reason to expect a fault. Heeded at once, within another tenth of a core.
   void hurry() { is_hurried_ = true; }
 
+  // The latest report, if its tapes were read at or after that time.
+  const Report* report_since(Pace::Clock::time_point time) const {
+    return report_ && checked_at_ >= time ? &*report_ : nullptr;
+  }
+
   // The latest reading, if there is one. Valid until the next `poll`.
   const Trace* trace() const { return reading_; }
 

@@ -16,7 +16,7 @@
 #include "runtime/launch/process_tree.hpp"
 #include "runtime/launch/scratch.hpp"
 #include "runtime/launch/trace_folder.hpp"
-#include "runtime/virtual/coordinator.hpp"
+#include "runtime/launch/virtual_watch.hpp"
 
 namespace ranktape {
 namespace {
@@ -26,10 +26,9 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr auto kTick = 50ms;
-constexpr auto kHelperGrace = 2s;      // for what a job leaves behind, and for virtual ranks
-constexpr auto kTrainingGrace = 10s;   // for real ranks, between SIGTERM and SIGKILL
-constexpr auto kStandstillGrace = 8s;  // for the tapes to explain why virtual GPUs stand still
-constexpr int kSignalBase = 128;       // as in a shell
+constexpr auto kHelperGrace = 2s;     // for what a job leaves behind, and for virtual ranks
+constexpr auto kTrainingGrace = 10s;  // for real ranks, between SIGTERM and SIGKILL
+constexpr int kSignalBase = 128;      // as in a shell
 
 void say(std::string_view text) { std::cerr << "ranktape: " + printable(text) + "\n"; }
 
@@ -41,7 +40,7 @@ class Launch {
     const bool had_folder = access(options_.output.c_str(), F_OK) == 0;
     open_trace();
     const fs::path socket = scratch_.path() / "coordinator";
-    if (is_virtual()) coordinator_.emplace(socket, options_.seed);
+    if (is_virtual()) virtual_watch_.emplace(coordinator_.emplace(socket, options_.seed));
     const std::vector<std::string> environment =
         job_environment({scratch_.path(), trace_ ? fs::absolute(trace_->spool()) : fs::path(),
                          trace_ ? trace_->launcher_id() : 0, options_.virtual_gpus, options_.seed,
@@ -97,6 +96,9 @@ class Launch {
     }
     // The terminal's signal may have ended the job before we read our own copy of it.
     if (const auto signal = signals_.next(0ms)) take_signal(*signal);
+    if (has_met_limit() && !stop_reason_ && !interrupted_at_) {
+      stop(StopReason::simulator_limit, virtual_watch_->limit()->detail);
+    }
     if (is_virtual() || interrupted_at_) end_job();
   }
 
@@ -118,25 +120,17 @@ class Launch {
   }
 
   void look_for_faults() {
-    const CoordinatorStatus status = coordinator_ ? coordinator_->status() : CoordinatorStatus{};
-    if (!status.is_faulty && !status.simulator_limit) {
-      standing_since_.reset();
-    } else if (!standing_since_) {
-      standing_since_ = Clock::now();
-      if (follower_) follower_->hurry();
-    }
-
-    if (const auto report = follower_ ? follower_->poll() : std::nullopt) {
+    Follower* follower = follower_ ? &*follower_ : nullptr;
+    if (virtual_watch_) virtual_watch_->before_check(follower);
+    if (const auto report = follower != nullptr ? follower->poll() : std::nullopt) {
       act_on(*report);
-    } else if (standing_since_) {
-      const auto standing = Clock::now() - *standing_since_;
-      if (status.is_faulty && standing > (follower_ ? kStandstillGrace : kHelperGrace)) {
-        stop(StopReason::fault, "");
-      } else if (!status.is_faulty && standing > kHelperGrace) {
-        stop(StopReason::simulator_limit, status.simulator_limit.value_or(""));
-      }
+    } else if (const auto end =
+                   virtual_watch_ ? virtual_watch_->after_check(follower) : std::nullopt) {
+      stop(end->reason, end->detail);
     }
   }
+
+  bool has_met_limit() const { return virtual_watch_ && virtual_watch_->limit(); }
 
   void act_on(const Report& report) {
     const Finding& first = report.findings.front();
@@ -145,7 +139,9 @@ class Launch {
       print(report);
       follower_.reset();
     } else if (follower_->has_settled()) {
-      stop(follower_->is_hang() ? StopReason::hang : StopReason::fault, "");
+      const JobStop hang = has_met_limit() ? *virtual_watch_->limit() : JobStop{StopReason::hang};
+      const JobStop end = follower_->is_hang() ? hang : JobStop{StopReason::fault};
+      stop(end.reason, end.detail);
     } else if (!std::exchange(has_told_, true)) {
       say(fmt::format("found {}: {}; the report follows once the other ranks have caught up",
                       first.code, first.message));
@@ -229,11 +225,11 @@ class Launch {
   std::optional<TraceFolder> trace_;
   std::optional<Follower> follower_;
   std::optional<Coordinator> coordinator_;
+  std::optional<VirtualWatch> virtual_watch_;
   std::optional<ProcessTree> job_;
 
   std::optional<Clock::time_point> interrupted_at_;
   int interrupting_signal_ = 0;
-  std::optional<Clock::time_point> standing_since_;
   std::optional<StopReason> stop_reason_;
   bool has_stopped_job_ = false;
   bool has_told_ = false;

@@ -98,7 +98,10 @@ struct Coordinator::State {
       }
       Descriptor socket(number, "cannot accept a process");
       if (!send_descriptor(socket, arena.file())) continue;
-      const ProcessId process = dispatcher.add_process();
+      ucred peer{};
+      socklen_t size = sizeof peer;
+      getsockopt(number, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+      const ProcessId process = dispatcher.add_process(static_cast<std::uint32_t>(peer.pid));
       watch(EPOLL_CTL_ADD, socket, EPOLLIN, process);
       peers[process].socket = std::move(socket);
     }
@@ -166,6 +169,12 @@ Coordinator::~Coordinator() {
   state_->wake();
   state_->thread.join();
   unlink(state_->path.c_str());
+}
+
+void Coordinator::look_ahead() {
+  const std::lock_guard lock(state_->mutex);
+  state_->dispatcher.look_ahead();
+  state_->wake();
 }
 
 CoordinatorStatus Coordinator::status() const {

@@ -6,8 +6,21 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace ranktape {
+
+inline constexpr const char* kEagerWaitLimit =
+    "virtual GPUs compute on the host, so a rank had to wait for a collective where a real GPU "
+    "would have let it run ahead, and that collective needs a call that the rank has yet to make";
+
+// A thread waits to compute, where a GPU's host would not.
+struct EagerWait {
+  std::uint32_t pid = 0;
+  std::uint64_t serial = 0;  // among its process's waits
+
+  bool operator==(const EagerWait&) const = default;
+};
 
 struct CoordinatorStatus {
   // The machine holds a mismatch or a certain deadlock, or work waits for a process that is gone.
@@ -19,6 +32,7 @@ struct CoordinatorStatus {
   std::uint64_t digest = 0;
   // Whether a timeout, and not the seed, decided the answer to a poll.
   bool wall_time_decided = false;
+  std::vector<EagerWait> eager_waits;
 };
 
 // Serves ranks on a thread of its own, from construction to destruction.
@@ -33,6 +47,10 @@ class Coordinator {
 
   // Thread-safe. It accounts for all that ranks had sent before the call.
   CoordinatorStatus status() const;
+
+  // For a job that is stuck in eager waits. It lets them go, and from then on finishes no call. So
+  // the hosts run on, with void values that they can never read, to where a GPU's host would block.
+  void look_ahead();
 
  private:
   struct State;

@@ -12,10 +12,6 @@
 namespace ranktape {
 namespace {
 
-constexpr const char* kEagerWaitLimit =
-    "virtual GPUs compute on the host, so a rank had to wait for a collective where a real GPU "
-    "would have let it run ahead, and that collective needs a call that the rank has yet to make";
-
 BufferSizes sizes_of(const protocol::PlacedCall& placed) {
   return buffer_sizes(placed.call.signature, placed.size, placed.rank);
 }
@@ -44,8 +40,8 @@ Dispatcher::Dispatcher(Arena& arena, std::uint64_t seed, Send send)
       send_(std::move(send)),
       machine_(Rules{}, Release::on_demand, this) {}
 
-ProcessId Dispatcher::add_process() {
-  processes_.emplace_back();
+ProcessId Dispatcher::add_process(std::uint32_t pid) {
+  processes_.emplace_back().pid = pid;
   return machine_.add_process();
 }
 
@@ -82,6 +78,8 @@ void Dispatcher::handle(ProcessId process, const protocol::Request& request, Tim
             machine_.demand(ticket);
             Wait& added = waits_.emplace_back(Wait{process, wait.thread, wait.question, ticket});
             if (wait.limit_ms != 0) added.deadline = now + std::chrono::milliseconds(wait.limit_ms);
+            added.may_look_ahead = wait.may_look_ahead;
+            if (is_looking_ahead_) look_ahead();
           },
           [&](const protocol::Peek& peek) {
             const Ticket ticket = machine_.ticket_for(process, peek.target, peek.id);
@@ -194,7 +192,9 @@ void Dispatcher::advance() {
     switch (step.kind) {
       case StepKind::launch: finish(step); break;
       case StepKind::start: start(step); break;
-      case StepKind::complete: complete(step); break;
+      case StepKind::complete:
+        if (!is_looking_ahead_) complete(step);
+        break;
       case StepKind::work: work(step); break;
     }
   }
@@ -303,6 +303,11 @@ bool Dispatcher::give_up(const std::function<bool(const Wait&)>& should, Result 
   return given_up != 0;
 }
 
+void Dispatcher::look_ahead() {
+  is_looking_ahead_ = true;
+  give_up([](const Wait& wait) { return wait.may_look_ahead; }, Result::in_progress);
+}
+
 bool Dispatcher::has_limited_waits() const {
   return std::ranges::any_of(waits_, [](const Wait& wait) { return wait.deadline.has_value(); });
 }
@@ -362,6 +367,10 @@ CoordinatorStatus Dispatcher::status() {
   const Standstill standstill = standstill_without_limited_waits();
   CoordinatorStatus status = status_;
   status.is_faulty = !standstill.mismatches.empty() || waits_for_gone_process(standstill);
+  for (const Wait& wait : waits_) {
+    if (wait.may_look_ahead)
+      status.eager_waits.push_back({processes_[wait.process].pid, wait.question});
+  }
   for (const Deadlock& deadlock : standstill.deadlocks) {
     if (deadlock.needs_eager_wait) {
       status.simulator_limit = kEagerWaitLimit;

@@ -26,7 +26,7 @@ class Dispatcher : private Observer {
 
   Dispatcher(Arena& arena, std::uint64_t seed, Send send);
 
-  ProcessId add_process();
+  ProcessId add_process(std::uint32_t pid = 0);
   void remove_process(ProcessId process);
 
   // Throws if the request makes no sense.
@@ -37,6 +37,7 @@ class Dispatcher : private Observer {
   void review_limited_waits(Time now);
 
   CoordinatorStatus status();
+  void look_ahead();
 
  private:
   struct ThreadState {
@@ -45,6 +46,7 @@ class Dispatcher : private Observer {
   };
 
   struct ProcessState {
+    std::uint32_t pid = 0;
     bool is_gone = false;
     EventIndex events = 0;
     std::uint64_t deferred = 0;    // calls, copies and other work, ever
@@ -79,6 +81,7 @@ class Dispatcher : private Observer {
     Ticket ticket;
     Result result = Result::success;
     std::optional<Time> deadline;
+    bool may_look_ahead = false;
   };
 
   void on_step_created(const Step& step) override;
@@ -116,6 +119,7 @@ class Dispatcher : private Observer {
   std::vector<Wait> waits_;
   std::unordered_map<std::uint64_t, std::uint64_t> keys_given_;  // by asker
   bool has_changed_since_review_ = false;
+  bool is_looking_ahead_ = false;
   CoordinatorStatus status_;  // but for `is_faulty`
 };
 

@@ -17,6 +17,11 @@ extern "C" {
 // `device`. Returns 0 or a cudaError_t. It can block for long, so release the GIL.
 __attribute__((visibility("default"))) int ranktape_virtual_wait_stream(int device, void* stream);
 
+// The same, but once the job is stuck in such waits it returns cudaErrorNotReady. The caller then
+// goes on with void values, only to find where a GPU's host would block.
+__attribute__((visibility("default"))) int ranktape_virtual_wait_or_look_ahead(int device,
+                                                                               void* stream);
+
 // 0 if ranktape_virtual_wait_stream would return at once for every stream. It never blocks.
 __attribute__((visibility("default"))) int ranktape_virtual_has_pending(void);
 }

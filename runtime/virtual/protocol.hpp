@@ -49,8 +49,9 @@ struct WaitEagerly {
   ThreadId thread = 0;
   Target target = Target::stream;
   std::uint32_t id = 0;
-  std::uint32_t limit_ms = 0;  // 0: none
-  RANKTAPE_RECORD(2, question, thread, target, id, limit_ms)
+  std::uint32_t limit_ms = 0;   // 0: none
+  bool may_look_ahead = false;  // it can go on with void values, if answered `in_progress`
+  RANKTAPE_RECORD(2, question, thread, target, id, limit_ms, may_look_ahead)
 };
 
 // Answered at once.

@@ -63,9 +63,9 @@ def metric_on_one_rank(rank):
         reduce(1)
 
 
-def group_skipped_by_an_outsider(rank):
+def group_skipped(rank):
     if rank < 2:
-        dist.new_group([0, 1], timeout=TIMEOUT)
+        dist.new_group([2], timeout=TIMEOUT)
     reduce(group=dist.new_group([0, 1, 2], timeout=TIMEOUT))  # fault
 
 
@@ -81,11 +81,9 @@ def exits_early(rank):
 
 def two_raise(rank):
     reduce()
+    threading.Timer(1, int).start()  # each is slow to go, so neither takes the other down
     if rank == 0:
-        try:
-            raise KeyError("label")
-        finally:
-            threading.Timer(1, int).start()  # it is slow to go
+        raise KeyError("label")
     if rank == 1:
         raise ValueError("bad sample")  # fault
     reduce()
@@ -132,6 +130,28 @@ def gloo_against_nccl(rank):
         dist.barrier(host)  # fault
     reduce()
     dist.barrier(host)
+
+
+def groups_in_another_order(rank):
+    groups = [dist.new_group(), dist.new_group()]
+    for group in groups:
+        reduce(group=group)
+    for group in groups[:: -1 if rank == 0 else 1]:
+        reduce(group=group)  # sums before it reads, which only virtual GPUs wait for
+
+
+def runs_ahead(rank):
+    """Correct on GPUs, where the product is only queued."""
+    host = dist.new_group(backend="gloo")
+    reduce()
+    if rank == 2:
+        dist.barrier(host)
+    index = torch.tensor([5 if rank == 0 else -2], device=DEVICE)
+    dist.all_reduce(index)
+    value = torch.ones(3, device=DEVICE)[index * 1]  # out of range, until the sum has come
+    if rank != 2:
+        dist.barrier(host)
+    assert value.item() == 1
 
 
 def backward_against_another_group(rank):

@@ -113,7 +113,7 @@ class Sample:
             runtime.wait_to_compute(device)
         except RuntimeError:  # the job will meet that itself
             return False
-        return True
+        return not runtime.is_looking_ahead()
 
 
 def _readable(value: Any) -> torch.Tensor | None:

@@ -1,5 +1,6 @@
 """The kernel that stands at an op's CUDA dispatch key."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -99,6 +100,8 @@ class HostKernel:
             with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
                 return self._run(self._signature.wrap_numbers(args), kwargs)
         except (RuntimeError, IndexError) as error:
+            if runtime.is_looking_ahead():  # void values may be the cause, and are not the job's
+                threading.Event().wait()
             error.__traceback__ = None  # PyTorch's errors end at the caller's line, as on a GPU
             raise
 

@@ -1,6 +1,7 @@
 """The calls into the virtual CUDA runtime."""
 
 import ctypes
+import threading
 
 import torch
 
@@ -8,13 +9,16 @@ import torch
 _blocking = ctypes.CDLL(None)  # releases the GIL
 _instant = ctypes.PyDLL(None)
 
+_NOT_READY = 600
+_looking_ahead = threading.Event()
+
 if not hasattr(_instant, "ranktape_virtual_gpus"):
     raise RuntimeError(
         "ranktape: the virtual GPUs are not loaded in this process; something between "
         "`ranktape sim` and it removed LD_PRELOAD"
     )
 
-_blocking.ranktape_virtual_wait_stream.argtypes = [ctypes.c_int, ctypes.c_void_p]
+_blocking.ranktape_virtual_wait_or_look_ahead.argtypes = [ctypes.c_int, ctypes.c_void_p]
 _blocking.cudaStreamSynchronize.argtypes = [ctypes.c_void_p]
 _instant.cudaGetErrorString.restype = ctypes.c_char_p
 
@@ -27,7 +31,16 @@ def wait_to_compute(device: int) -> None:
     """Lets the current stream's work finish. A GPU's host would not wait here."""
     if _instant.ranktape_virtual_has_pending():
         stream = torch._C._cuda_getCurrentRawStream(device)
-        _check(_blocking.ranktape_virtual_wait_stream(device, stream))
+        status = _blocking.ranktape_virtual_wait_or_look_ahead(device, stream)
+        if status == _NOT_READY:
+            _looking_ahead.set()
+        else:
+            _check(status)
+
+
+def is_looking_ahead() -> bool:
+    """The job is stuck, and runs on with void values only to show where a GPU's host would block."""
+    return _looking_ahead.is_set()
 
 
 def synchronize(device: int) -> None:

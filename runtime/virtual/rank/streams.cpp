@@ -9,9 +9,11 @@
 namespace ranktape::ordering {
 namespace {
 
-void wait_eagerly_for(Locked& context, Target target, std::uint32_t id) {
-  context.await(context->connection().ask(
-      protocol::WaitEagerly{.thread = context->thread_id(), .target = target, .id = id}));
+bool wait_eagerly_for(Locked& context, Target target, std::uint32_t id,
+                      bool may_look_ahead = false) {
+  const protocol::WaitEagerly wait{
+      .thread = context->thread_id(), .target = target, .id = id, .may_look_ahead = may_look_ahead};
+  return context.await(context->connection().ask(wait)).result != Result::in_progress;
 }
 
 }  // namespace
@@ -73,17 +75,18 @@ void synchronize_device(Locked& context, int device) {
   ++context->epoch(device);
 }
 
-void wait_eagerly(Locked& context, Stream& stream) {
+bool wait_eagerly(Locked& context, Stream& stream, bool may_look_ahead) {
   context->thread().issues_work = true;
-  if (context->is_clear(stream)) return;
+  if (context->is_clear(stream)) return true;
 
   // An operation waits for more than its stream holds (S1), and so does a record.
   const StreamId id = context->id_of(stream);
   const CudaEventId marker = context->id_of(context->marker);
   context->tell(EventRecord{marker, id});
   const std::uint64_t submissions = context->submissions;
-  wait_eagerly_for(context, Target::event, marker);
+  if (!wait_eagerly_for(context, Target::event, marker, may_look_ahead)) return false;
   stream.clear_at = submissions;
+  return true;
 }
 
 void wait_eagerly_for_device(Locked& context, int device) {
@@ -119,13 +122,28 @@ void wait_before_free(int device) {
 
 }  // namespace ranktape
 
-int ranktape_virtual_wait_stream(int device, void* stream) {
+namespace {
+
+int wait_for_stream(int device, void* stream, bool may_look_ahead) {
   using namespace ranktape::ordering;
   if (!Context::has_pending()) return cudaSuccess;
-  return run_cuda_entry([&](Locked& context) {
+  bool is_clear = true;
+  const cudaError_t error = run_cuda_entry([&](Locked& context) {
     require(ranktape::device::is_visible(device), cudaErrorInvalidDevice);
-    wait_eagerly(context, *context->stream(static_cast<cudaStream_t>(stream), device));
+    is_clear = wait_eagerly(context, *context->stream(static_cast<cudaStream_t>(stream), device),
+                            may_look_ahead);
   });
+  return is_clear ? error : cudaErrorNotReady;
+}
+
+}  // namespace
+
+int ranktape_virtual_wait_stream(int device, void* stream) {
+  return wait_for_stream(device, stream, false);
+}
+
+int ranktape_virtual_wait_or_look_ahead(int device, void* stream) {
+  return wait_for_stream(device, stream, true);
 }
 
 int ranktape_virtual_has_pending(void) {

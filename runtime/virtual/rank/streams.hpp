@@ -16,8 +16,9 @@ void synchronize_stream(Locked& context, Stream& stream);
 void synchronize_event(Locked& context, CudaEvent& event);
 void synchronize_device(Locked& context, int device);
 
-// Waits until the host may act in the stream's place. No GPU makes a host wait so.
-void wait_eagerly(Locked& context, Stream& stream);
+// Waits until the host may act in the stream's place. No GPU makes a host wait so. False if it
+// was let go to look ahead.
+bool wait_eagerly(Locked& context, Stream& stream, bool may_look_ahead = false);
 void wait_eagerly_for_device(Locked& context, int device);
 
 // S7. The function runs on a thread of its own, without anyone having to wait for it.
