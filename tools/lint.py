@@ -1,132 +1,24 @@
 """Runs the linters or the formatters, for `./dev lint` and `./dev format`."""
 
 import argparse
-import functools
-import hashlib
-import json
 import os
-import re
-import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from tidy import ROOT, Tidy, llvm_tool, output_of
+
 VENV_BIN = Path(sys.executable).parent
 CPP_SUFFIXES = {".cpp", ".hpp", ".h", ".cu", ".cuh"}
-INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
-
-
-def output_of(*command: str) -> str:
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
 def succeeds(*command: str | Path) -> bool:
     return subprocess.run(command, check=False).returncode == 0
 
 
-def llvm_tool(name: str) -> str:
-    """Prefers version 14, which the sources are kept clean for."""
-    tool = shutil.which(f"{name}-14") or shutil.which(name)
-    if tool is None:
-        sys.exit(f"lint: {name} is not installed")
-    return tool
-
-
 def files_under(paths: list[str]) -> list[Path]:
     listed = output_of("git", "ls-files", "-z", "-co", "--exclude-standard", "--", *paths)
     return sorted({Path(name) for name in listed.split("\0") if Path(name).is_file()})
-
-
-@functools.cache
-def includes_of(file: Path) -> tuple[Path, ...]:
-    names = INCLUDE.findall(file.read_text())
-    candidates = (folder / name for name in names for folder in (Path(), file.parent))
-    return tuple(path for path in candidates if path.is_file())
-
-
-def with_includes(source: Path) -> list[Path]:
-    files = [source]
-    for file in files:
-        files.extend(header for header in includes_of(file) if header not in files)
-    return files
-
-
-class Tidy:
-    """clang-tidy, which skips a source that has passed with the same content and settings."""
-
-    def __init__(self, build: Path, cache: Path) -> None:
-        self.build = build.resolve()
-        self.cache = cache
-        # libbacktrace's header is among GCC's own, which must not hide Clang's.
-        gcc_headers = output_of("g++", "-print-file-name=include").strip()
-        self.command = [
-            llvm_tool("clang-tidy"),
-            "--quiet",
-            f"--config-file={ROOT / '.clang-tidy'}",
-            f"--extra-arg=-idirafter{gcc_headers}",
-            "--extra-arg=-Wno-unknown-warning-option",
-        ]
-        version = re.findall(r"version \S+", output_of(self.command[0], "--version"))
-        self.settings = [*self.command, *version, Path(".clang-tidy").read_text()]
-        self.compilations: dict[Path, list[str]] = {}
-        for entry in json.loads((build / "compile_commands.json").read_text()):
-            source = Path(entry["file"]).resolve()
-            if source.is_relative_to(ROOT) and not source.is_relative_to(self.build):
-                self.compilations.setdefault(source.relative_to(ROOT), []).append(entry["command"])
-
-    def check(self, files: list[Path]) -> bool:
-        sources = [file for file in files if file.suffix == ".cpp"]
-        unbuilt = [source for source in sources if source not in self.compilations]
-        for source in unbuilt:
-            print(f"{source}: error: no CMake target builds this file")
-        sources = [source for source in sources if source in self.compilations]
-        sources += self.sources_for_headers(files, sources)
-
-        stale = [source for source in sources if not self.stamp(source).exists()]
-        if stale:
-            print(f"clang-tidy: checking {len(stale)} of {len(sources)} sources", flush=True)
-        self.cache.mkdir(parents=True, exist_ok=True)
-        jobs = int(os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or len(os.sched_getaffinity(0)))
-        with ThreadPoolExecutor(jobs) as pool:
-            results = list(pool.map(self.check_source, stale))
-        return all(results) and not unbuilt
-
-    def sources_for_headers(self, files: list[Path], chosen: list[Path]) -> list[Path]:
-        """A header is checked through a source that includes it."""
-        covered = {file for source in chosen for file in with_includes(source)}
-        sources = []
-        for header in files:
-            if header.suffix == ".cpp" or header in covered:
-                continue
-            candidates = [header.with_suffix(".cpp"), *self.compilations]
-            for source in candidates:
-                if source in self.compilations and header in with_includes(source):
-                    sources.append(source)
-                    covered.update(with_includes(source))
-                    break
-        return sources
-
-    def stamp(self, source: Path) -> Path:
-        """Named after all that the result depends on, but for the system's headers."""
-        parts = [*self.settings, *self.compilations[source]]
-        parts += [f"{file}\n{file.read_text()}" for file in with_includes(source)]
-        text = "\0".join(parts).replace(str(self.build), "BUILD").replace(str(ROOT), "ROOT")
-        return self.cache / hashlib.sha256(text.encode()).hexdigest()
-
-    def check_source(self, source: Path) -> bool:
-        stamp = self.stamp(source)
-        result = subprocess.run(
-            [*self.command, f"-p={self.build}", source], capture_output=True, text=True, check=False
-        )
-        if result.returncode != 0:
-            # Name headers by their own paths, not by their links in the build folder.
-            links = re.escape(str(self.build)) + r"/include/\w+/"
-            print(re.sub(links, f"{ROOT}/", result.stdout or result.stderr), end="", flush=True)
-        elif stamp == self.stamp(source):  # or else it was edited meanwhile
-            stamp.touch()
-        return result.returncode == 0
 
 
 def format_files(cpp: list[Path], python: list[Path]) -> dict[str, bool]:
