@@ -337,7 +337,7 @@ struct ModelSharded {
 // The thread waits for keys in the framework's store, until its StoreAnswer.
 struct StoreWait {
   std::vector<std::string> keys;
-  bool is_jobs_own = false;  // the store at which the job's ranks met
+  bool is_jobs_own = false;  // only the job's ranks can end it: their store, no own timeout
   Ref<Stack> stack;
   RANKTAPE_RECORD(60, keys, is_jobs_own, stack)
 };

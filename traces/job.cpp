@@ -16,6 +16,7 @@ struct Candidate {
   bool has_identity = false;
   bool takes_part = false;  // it communicates, or holds a wrapped model
   bool has_failed = false;
+  bool has_started = false;  // as a rank of a framework's job, though it may never join
 };
 
 struct Roster {
@@ -24,7 +25,7 @@ struct Roster {
   std::set<std::int32_t> ranks;
 };
 
-Candidate survey(const Tape& tape) {
+Candidate survey(const Tape& tape, const Catalog& catalog) {
   Candidate candidate{{&tape}};
   Worker& worker = candidate.worker;
   std::map<std::int32_t, std::vector<const CommCreate*>> largest;  // communicator, by device
@@ -48,6 +49,11 @@ Candidate survey(const Tape& tape) {
   }
   candidate.takes_part |= candidate.has_identity || has_model || !largest.empty();
   candidate.has_failed |= !tape.loss.empty();
+  candidate.has_started =
+      tape.process.rank >= 0 &&
+      std::any_of(tape.events.begin(), tape.events.end(), [&](const Event& event) {
+        return event.as<Library>() && catalog[event.as<Library>()->name].value == "torch";
+      });
 
   if (!candidate.has_identity && !has_model && !largest.empty()) {
     worker.rank = kWorldSizeMax;
@@ -94,11 +100,11 @@ std::vector<Job> split_into_jobs(const Trace& trace) {
     if (tape.process.role == Role::launcher) {
       launchers[tape.id] = &tape;
     } else {
-      candidates.push_back(survey(tape));
+      candidates.push_back(survey(tape, trace.catalog));
     }
   }
-  // A process that merely failed stands for its rank only if no other does: a rank's helper
-  // processes inherit its environment.
+  // A process that merely started or failed stands for its rank only if no other does: a rank's
+  // helper processes inherit its environment.
   std::stable_partition(candidates.begin(), candidates.end(),
                         [](const Candidate& each) { return each.takes_part; });
 
@@ -106,7 +112,7 @@ std::vector<Job> split_into_jobs(const Trace& trace) {
   std::map<Attempt, std::vector<Roster>> rosters;
   std::vector<Job> jobs;
   for (Candidate& candidate : candidates) {
-    if (!candidate.takes_part && !candidate.has_failed) continue;
+    if (!candidate.takes_part && !candidate.has_failed && !candidate.has_started) continue;
     const Process& process = candidate.worker.tape->process;
     // Without a framework, only the communicators tell which processes belong together.
     const bool is_native = !candidate.worker.ranks_by_device.empty();
@@ -118,7 +124,7 @@ std::vector<Job> split_into_jobs(const Trace& trace) {
                            (each.rendezvous == candidate.rendezvous || !candidate.has_identity));
     });
     if (roster == rivals.end()) {
-      if (!candidate.takes_part && !rivals.empty()) continue;
+      if (!candidate.takes_part && (!rivals.empty() || !candidate.has_failed)) continue;
       roster = rivals.insert(roster, {jobs.size(), candidate.rendezvous});
       jobs.emplace_back();
     }

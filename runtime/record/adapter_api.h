@@ -137,7 +137,9 @@ void ranktape_exit_called(ranktape_ref stack);
 
 /* ---- The store ---- */
 
-/* Before the thread waits for keys. The store `is_jobs_own` if the job's ranks met at it. */
+/* Before the thread waits for keys. The wait `is_jobs_own` if only the job's ranks can end it: they
+ * met at this store, and the caller has set no timeout of its own, which it might expect to pass.
+ */
 void ranktape_store_wait(const char* const* keys, size_t key_count, bool is_jobs_own,
                          ranktape_ref stack);
 void ranktape_store_answer(bool raised);
@@ -224,6 +226,7 @@ void ranktape_optimizer_settings(uint32_t optimizer, const char* const* names,
 /* The optimizer is about to update parameters of the model. */
 void ranktape_optimizer_step(uint32_t optimizer, uint32_t model, ranktape_ref stack);
 
+/* With `stack` 0, before a final sample: they may have been written since the last step. */
 void ranktape_weights_loaded(uint32_t model, ranktape_ref stack);
 
 /* ---- Fingerprints ---- */

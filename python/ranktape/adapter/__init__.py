@@ -6,7 +6,7 @@ import torch
 
 
 def install() -> None:
-    """Hooks the torch that was just imported. Writes no event, and so makes no tape."""
+    """Hooks the torch that was just imported. Only a rank gets a tape for that."""
     from . import (
         backward,
         ddp_replicas,
@@ -15,6 +15,7 @@ def install() -> None:
         hooks,
         library,
         optimizers,
+        process,
         steps,
         wrappers,
     )
@@ -38,3 +39,5 @@ def install() -> None:
         store.install()
     atexit.register(exceptions.finish_process)
     hooks.enable()
+    if process.is_launched_rank():  # so that it is seen if it gets stuck before it joins
+        process.introduce()

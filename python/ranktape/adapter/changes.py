@@ -12,7 +12,7 @@ import torch
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Module, Parameter
 
-from . import library, models, stacks
+from . import library, models, stacks, writes
 from .hooks import Function, guarded, hide_from_compiler, replace
 from .models import Model
 from .tensors import form_of
@@ -167,11 +167,12 @@ def _hook_parameter_attribute(name: str) -> None:
 
     def set_attribute(self: Parameter, value: Any) -> None:
         original.__set__(self, value)
+        get(self)  # counts as a write
         _note_parameter(self)
 
     hide_from_compiler(set_attribute)
-    # Reading stays in C.
-    setattr(Parameter, name, property(original.__get__, set_attribute, original.__delete__))
+    get = writes.counted(original.__get__) if name == "data" else original.__get__  # both in C
+    setattr(Parameter, name, property(get, set_attribute, original.__delete__))
 
 
 def _hook_parameter_method(original: Function) -> Function:

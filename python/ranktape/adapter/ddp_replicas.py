@@ -30,7 +30,7 @@ class _Replicated:
         self.wrapper = weakref.ref(ddp)
         self._module = weakref.ref(ddp.module, lambda _: _models.pop(key, None))
         self._ignored = frozenset(ddp.parameters_to_ignore)
-        self._reduced_names: list[str] = []  # in the reducer's order
+        self._reduced: list[tuple[str, int]] = []  # names and ids, in the reducer's order
         self.has_trained = False
         self.promises_equality = True
         self._lacks_gradients = False
@@ -47,7 +47,7 @@ class _Replicated:
 
     def set_reduced(self, module: Any, parameters: list[Any]) -> None:
         names = {id(parameter): name for name, parameter in module.named_parameters()}
-        self._reduced_names = [names.get(id(parameter), "?") for parameter in parameters]
+        self._reduced = [(names.get(id(each), "?"), id(each)) for each in parameters]
 
     def note_missing_gradients(self) -> None:
         """Asks the reducer, which costs nothing for each parameter."""
@@ -59,7 +59,10 @@ class _Replicated:
         except RuntimeError as error:
             listed = _UNMARKED.search(str(error))
             indexes = map(int, listed[1].split() if listed else ())
-            missing = [self._reduced_names[at] for at in indexes if at < len(self._reduced_names)]
+            module: Any = self._module()
+            live = set(map(id, module.parameters()))
+            awaited = [self._reduced[at] for at in indexes if at < len(self._reduced)]
+            missing = [name if key in live else f"{name} (replaced)" for name, key in awaited]
         if missing or self._lacks_gradients:
             names = define_names(missing) if missing else 0
             library.gradients_missing(self.number, self.group.number, names, False)

@@ -11,7 +11,10 @@ from typing import Any
 
 import torch
 from torch.optim import Optimizer, lr_scheduler
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
 from . import library, replicas, stacks
 from .hooks import Function, guarded, hide_from_compiler, replace
@@ -64,6 +67,7 @@ os.register_at_fork(after_in_child=_known.clear)
 def install() -> None:
     hide_from_compiler(_before_step)
     register_optimizer_step_pre_hook(_before_step)
+    register_optimizer_step_post_hook(_after_step)
     replace(Optimizer, "__init__", _hook_constructor)
     replace(Optimizer, "load_state_dict", _hook_loading)
     for kind in vars(lr_scheduler).values():
@@ -186,6 +190,12 @@ def _begin_step(optimizer: Optimizer) -> Callable[[], None] | None:
     if finish is not None:
         known.write_settings(optimizer, has_cause=False)
     return finish
+
+
+@guarded
+def _after_step(optimizer: Optimizer, *_: Any) -> None:
+    if known := _known.get(id(optimizer)):
+        known.updates.end_step(optimizer)
 
 
 @guarded

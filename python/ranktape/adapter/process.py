@@ -16,6 +16,19 @@ def introduce() -> None:
     library.library(b"torch", library.utf8(str(torch.__version__)))
 
 
+def is_launched_rank() -> bool:
+    """Whether a launcher made this very process a rank. Its helpers only inherit the rank."""
+    if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ:
+        return False
+    try:
+        with open(f"/proc/{os.getppid()}/environ", "rb") as file:
+            inherited = file.read().split(b"\0")
+    except OSError:
+        return False
+    is_child = "--multiprocessing-fork" in sys.orig_argv
+    return not is_child and not any(entry.startswith(b"RANK=") for entry in inherited)
+
+
 @functools.cache
 def note_unmodelled(what: str) -> None:
     library.unmodelled(library.utf8(what))

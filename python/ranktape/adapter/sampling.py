@@ -118,15 +118,15 @@ class Sample:
 
 def _readable(value: Any) -> torch.Tensor | None:
     """The tensor whose memory, in one piece, holds the value's local elements."""
-    if not isinstance(value, torch.Tensor):
-        return None
     module = sys.modules.get("torch.distributed.tensor")
     if isinstance(value, getattr(module, "DTensor", ())):
         # A replica's partial gradient differs by design.
         if any(placement.is_partial() for placement in value.placements):
             return None
         value = value._local_tensor
-    tensor: torch.Tensor = value
+    if not isinstance(value, torch.Tensor):
+        return None
+    tensor = value
     is_plain = (
         (tensor.is_cpu or tensor.is_cuda)
         and tensor.layout is torch.strided

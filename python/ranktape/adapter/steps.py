@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import library, replicas, stacks
+from . import library, replicas, stacks, writes
 from .replicas import Replica, Replicated
 from .sampling import Sample, Schedule
 
@@ -18,10 +18,17 @@ class _Training:
     """What has happened to one model."""
 
     def __init__(self) -> None:
-        self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        # Its optimizers, each with the mark that its latest step left.
+        self.marks: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
+        self.groups: set[Group] = set()
         self.has_stepped = False
         self.has_news = False  # since its latest final sample
         self.backward_schedules: list[Schedule] | None = None
+
+    def may_be_written(self) -> bool:
+        """Since its latest steps."""
+        marks = list(self.marks.items())
+        return not marks or any(not mark or mark != writes.mark_of(each) for each, mark in marks)
 
 
 _trainings: dict[int, _Training] = {}  # by the model's number
@@ -69,8 +76,9 @@ class Updates:
         samples = []
         for model in models:
             training = _training_of(model)
-            training.optimizers.add(optimizer)
+            training.marks[optimizer] = None
             training.has_stepped = training.has_news = True
+            training.groups.update(self._schedules[model.number])
             schedules = self._schedules[model.number].values()
             due = [each.group for each in schedules if each.takes_next_step() and _is_sampling]
             held = _held_by(optimizer, model) if due else {}
@@ -87,6 +95,12 @@ class Updates:
                 library.optimizer_step(number, model.number, stack)
 
         return finish if models else None
+
+    def end_step(self, optimizer: Any) -> None:
+        if self._schedules and _is_sampling:
+            mark = writes.mark_of(optimizer)
+            for number in self._schedules.keys() & _trainings.keys():
+                _trainings[number].marks[optimizer] = mark
 
     def _study(self, optimizer: Any, models: list[Replicated]) -> None:
         sizes = [len(group["params"]) for group in optimizer.param_groups]
@@ -120,6 +134,7 @@ def note_backward() -> None:
             training.backward_schedules = [Schedule(group) for group in _by_group(model.replicas())]
         training.has_news = True
         for schedule in training.backward_schedules:
+            training.groups.add(schedule.group)
             if schedule.takes_next_step():
                 _sample_parameters(model, schedule.group)
 
@@ -141,12 +156,16 @@ def finish_model(model: Replicated, only: "Group | None" = None) -> None:
     is_failing = isinstance(sys.exc_info()[1], Exception | KeyboardInterrupt)
     if training is None or not training.has_news or not _is_sampling or is_failing:
         return
+    if not any(only in (None, group) and not group.is_closed for group in training.groups):
+        return
     for group, found in _by_group(model.replicas()).items():
         if only in (None, group) and not group.is_closed:
+            if training.may_be_written():
+                library.weights_loaded(model.number, 0)
             sample = Sample(model.number, found, is_final=True)
             sample.take_parameters()
             sample.take_gradients()
-            sample.take_state([getattr(each, "state", None) for each in training.optimizers])
+            sample.take_state([getattr(each, "state", None) for each in training.marks])
     training.has_news = only is not None
 
 

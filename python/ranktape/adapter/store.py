@@ -1,13 +1,15 @@
 """Waits in torch.distributed's store, which no communicator shows."""
 
+import sys
 from typing import Any
 
-from torch.distributed import Store
+from torch._C._distributed_c10d import Store
 
 from . import groups, library, rendezvous, stacks
 from .hooks import Function, guarded, replace
 
 _KEYS_MAX = 16
+_has_set_timeout = False
 
 
 def install() -> None:
@@ -15,6 +17,7 @@ def install() -> None:
         replace(Store, name, _hook_wait)
     for name in ("set", "add", "append", "compare_set", "multi_set"):
         replace(Store, name, _hook_set)
+    replace(Store, "set_timeout", _hook_timeout)
 
 
 def _named_after(original: Function, hook: Function) -> Function:
@@ -53,9 +56,21 @@ def _begin_wait(store: Store, args: Any, kwargs: Any) -> bool:
     if place is None:  # a launcher, which must leave no tape
         return False
     is_jobs_own = place != rendezvous.UNKNOWN and rendezvous.of_store(store) == place
+    # Whoever sets a timeout may well expect it to pass.
+    if len(args) > 1 or "timeout" in kwargs or _has_set_timeout:
+        is_jobs_own = False
     keys = library.texts(_keys_in(args, kwargs)[:_KEYS_MAX])
     library.store_wait(*keys, is_jobs_own, stacks.current_stack())
     return True
+
+
+def _hook_timeout(original: Function) -> Function:
+    def set_timeout(self: Store, *args: Any, **kwargs: Any) -> Any:
+        global _has_set_timeout
+        _has_set_timeout |= not sys._getframe(1).f_globals.get("__name__", "").startswith("torch.")
+        return original(self, *args, **kwargs)
+
+    return set_timeout
 
 
 def _hook_set(original: Function) -> Function:

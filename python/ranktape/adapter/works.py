@@ -109,6 +109,11 @@ def _hook_wait(original: Function) -> Function:
     # pybind11 tells this from a Python subclass's override by its name and its `self`.
     def wait(self: Any, *args: Any, **kwargs: Any) -> Any:
         begun: list[_Call] = []  # not a result, which a signal handler's exception could lose
+        # Whoever sets a timeout may expect it to pass, so such a wait holds the rank only for now.
+        if any((*args, *kwargs.values())):
+            has_finished = original(self, *args, **kwargs)
+            _note_finished(self, has_finished)
+            return has_finished
         try:
             _begin_wait(self, begun)
             has_finished = original(self, *args, **kwargs)
@@ -122,6 +127,16 @@ def _hook_wait(original: Function) -> Function:
 
     _wait_codes.add(wait.__code__)
     return wait
+
+
+@guarded
+def _note_finished(work: Any, has_finished: bool) -> None:
+    call = _calls.get(weakref.ref(work))
+    if call is not None and has_finished:
+        _held.pop(work, None)
+        library.gloo_wait(call.number)
+        _complete(work, call)
+        library.call_return(False)
 
 
 @guarded
