@@ -8,7 +8,7 @@ ranktape_library(
           words.cpp
   USES sim traces fmt::fmt nlohmann_json::nlohmann_json)
 target_sources(
-  check PRIVATE alignment.cpp drift.cpp drift_causes.cpp drift_report.cpp hangs.cpp mutual_waits.cpp
+  check PRIVATE alignment.cpp drift.cpp drift_causes.cpp drift_report.cpp hangs.cpp mismatch_causes.cpp mutual_waits.cpp
                 replicas.cpp skipped_passes.cpp stalls.cpp unused_parameters.cpp)
 # What `diff`, `explain` and `watch` print.
 target_sources(check PRIVATE course.cpp course_pair.cpp diff.cpp explain.cpp status.cpp

@@ -39,7 +39,8 @@ class AbsenceAnalysis {
       if (reported_.contains(&wait) || lacks_a_tape || wait.is_past) continue;
       const Ranks missing = wait.missing_ranks();
       diagnosis_.unknowns.push_back(
-          fmt::format("{} on {} ({}) had no answer yet from {}", wait.waiters.front().name,
+          fmt::format("{} on {} ({}) had no answer yet from {}",
+                      wait.is_for_any ? "a wait" : wait.waiters.front().name,
                       name_ranks(ranks_of(wait.waiters)), wait.place,
                       missing.empty() || wait.is_for_any ? "any rank" : name_ranks(missing)));
     }
@@ -101,6 +102,8 @@ class AbsenceAnalysis {
     const std::size_t unheard = wait.missing_ranks().size() - absent.size();
     if (waiters.size() + unheard < absent.size()) finding.culprits = waiters;
     if (absent.size() + unheard < waiters.size()) finding.culprits = absent;
+    if (wait.is_message && ranks_awaiting_messages_of(evidence_, absent.front()).size() > 1)
+      finding.culprits = absent;
     finding.message = wait.is_for_any
                           ? fmt::format("{} waited for a key that {} never set",
                                         name_ranks(waiters), name_ranks(absent))

@@ -35,9 +35,8 @@ Candidate& report_deadlock(const Evidence& evidence, std::vector<CycleStep> step
     add_site(finding, evidence, call,
              is_message ? call.name + ", waiting for its peer" : description, true);
   }
-  std::vector<const Group*> groups;
-  for (const CycleStep& step : steps) groups.push_back(step.waiter.group);
-  for (const Group* group : groups) {
+  for (const CycleStep& step : steps) {
+    const Group* group = step.waiter.group;
     if (group != nullptr && explain_by_creation(evidence, *group, finding)) break;
   }
   ranks = sorted(std::move(ranks));

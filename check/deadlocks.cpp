@@ -6,6 +6,7 @@
 
 #include "check/deadlock_report.hpp"
 #include "check/detectors.hpp"
+#include "check/waits.hpp"
 #include "check/words.hpp"
 
 namespace ranktape {
@@ -45,6 +46,36 @@ bool may_be_one_exchange(const Evidence& evidence, const Deadlock& deadlock) {
   return has_collective && has_message;
 }
 
+// Jobs keep gloo groups for background threads, as for checkpoints. So until somebody gives up, a
+// rank that is known to have helpers may yet make its first call on such a group.
+bool may_be_broken_by_a_thread(const Evidence& evidence, const Deadlock& deadlock) {
+  bool has_helpers = false;
+  for (const Link& link : deadlock.links) {
+    const History& waiter = evidence.histories[link.waiter.process];
+    const auto& limit = evidence.options.hang_limit;
+    const bool is_overdue =
+        limit && waiter.at(link.waiter.call.event).time_us + limit->patience_us <= limit->now_us;
+    if (is_overdue || waiter.is_over || waiter.stop != nullptr ||
+        waiter.gave_up_after(link.waiter.call.event))
+      return false;
+    const auto* call = waiter.at(link.waiter.call.event).as<Call>();
+    if (call == nullptr || call->stream != 0 || link.awaited.call ||
+        link.awaited.process == kNoProcess)
+      continue;
+    const Group* group = evidence.view(link.waiter.call).group;
+    const bool is_for_helpers =
+        group != nullptr && group->definition->description != "default_pg" &&
+        std::any_of(group->members.begin(), group->members.end(), [&](const Group::Member& member) {
+          return member.history && member.history->id == link.awaited.process &&
+                 member.collectives.empty();
+        });
+    if (!is_for_helpers) continue;
+    const Sighting* seen = evidence.histories[link.awaited.process].sighting_at(~std::uint64_t{0});
+    has_helpers |= seen != nullptr && seen->stack && !seen->is_alone;
+  }
+  return has_helpers;
+}
+
 // The ranks that keep a majority waiting, if that is one-sided.
 Ranks laggards_of(const Evidence& evidence, const Deadlock& deadlock) {
   Ranks laggards;
@@ -65,6 +96,31 @@ Ranks laggards_of(const Evidence& evidence, const Deadlock& deadlock) {
   return is_one_sided ? sorted(std::move(laggards)) : Ranks{};
 }
 
+// In a pipeline, the stages before a fault finish and gather in the next collective, so their
+// number proves nothing. What counts is a stage that both of its neighbours still exchange messages
+// with.
+void blame_in_pipeline(const Evidence& evidence, const Deadlock& deadlock, Finding& finding) {
+  const auto is_message = [](const Link& link) {
+    return link.meeting.kind == MeetingKind::message;
+  };
+  const auto message = std::find_if(deadlock.links.begin(), deadlock.links.end(), is_message);
+  if (std::count_if(deadlock.links.begin(), deadlock.links.end(), is_message) != 1) return;
+  const CallView call = evidence.view(message->waiter.call);
+  const std::vector<Span>& spans = call.history->spans;
+  if (std::none_of(spans.begin(), spans.end(), [&](const Span& span) {
+        return span.begin < call.index && span.stack == call.stack;
+      })) {
+    return;
+  }
+  const std::int32_t stage = evidence.rank_of(message->awaited);
+  const Ranks neighbours = ranks_awaiting_messages_of(evidence, stage);
+  finding.culprits = neighbours.size() > 1 ? Ranks{stage} : Ranks{};
+  finding.notes = {fmt::format("rank {} has left the loop in which {} still {} messages with it",
+                               stage, name_ranks(neighbours),
+                               agree(neighbours, "exchanges", "exchange"))};
+  finding.help = {{"run the same number of micro-batches on every stage"}};
+}
+
 }  // namespace
 
 void find_deadlocks(const Evidence& evidence, Diagnosis& diagnosis) {
@@ -77,6 +133,7 @@ void find_deadlocks(const Evidence& evidence, Diagnosis& diagnosis) {
           "the ranks' calls pair up in a way that ranktape cannot follow");
       continue;
     }
+    if (may_be_broken_by_a_thread(evidence, deadlock)) continue;
     std::vector<CycleStep> steps;
     steps.reserve(deadlock.links.size());
     for (const Link& link : deadlock.links) {
@@ -85,11 +142,15 @@ void find_deadlocks(const Evidence& evidence, Diagnosis& diagnosis) {
     }
     Finding& finding = report_deadlock(evidence, std::move(steps), diagnosis).finding;
     finding.culprits = laggards_of(evidence, deadlock);
+    blame_in_pipeline(evidence, deadlock, finding);
     if (was_escaped(evidence, deadlock)) finding.schedule = to_string(evidence.options.schedule);
-    // Ranks on their way to these calls could still make a majority.
+    // Ranks on their way to these calls could still make a majority, and on gloo a sighting is due.
     finding.is_settled =
-        std::all_of(deadlock.links.begin(), deadlock.links.end(),
-                    [](const Link& link) { return link.meeting.parties.size() == 2; });
+        std::all_of(deadlock.links.begin(), deadlock.links.end(), [&](const Link& link) {
+          const auto* call =
+              evidence.histories[link.waiter.process].at(link.waiter.call.event).as<Call>();
+          return link.meeting.parties.size() == 2 && (call == nullptr || call->stream != 0);
+        });
     // A send that NCCL has buffered finishes soon after, and the deadlock turns out to be escaped.
     finding.is_settled &= evidence.histories.front().tape().process.virtual_gpus > 0;
   }

@@ -10,11 +10,11 @@ namespace ranktape {
 namespace {
 
 using Kind = DriftCause::Kind;
-using Sampled = std::vector<std::pair<const ReplicaLife*, const Snapshot*>>;
+using Sampled = std::vector<std::pair<const ReplicaLife*, const SampleSet*>>;
 
 // In the model's order.
 std::vector<Ref<Text>> differing_parameters(const Sampled& sampled) {
-  const Snapshot& first = *sampled.front().second;
+  const SampleSet& first = *sampled.front().second;
   Fingerprinted seen;
   std::set<Ref<Text>> differing;
   std::vector<Ref<Text>> ordered;
@@ -22,7 +22,7 @@ std::vector<Ref<Text>> differing_parameters(const Sampled& sampled) {
     if (snapshot->is_identical(first)) continue;
     if (seen.empty()) seen = first.values();
     const Fingerprinted own = snapshot->values();
-    for (const Snapshot::Part& part : snapshot->parts) {
+    for (const SampleSet::Part& part : snapshot->parts) {
       for (const Ref<Text> name : part.tensors->names) {
         const std::uint64_t value = own.at(name);
         if (seen.emplace(name, value).first->second != value && differing.insert(name).second) {
@@ -35,13 +35,45 @@ std::vector<Ref<Text>> differing_parameters(const Sampled& sampled) {
 }
 
 // Nothing if either rank did not sample the parameter then.
-std::optional<bool> agree_at(const ReplicaLife& one, const ReplicaLife& other, const Moment& moment,
-                             Ref<Text> parameter) {
-  const Snapshot* first = one.find(Subject::parameters, moment);
-  const Snapshot* second = other.find(Subject::parameters, moment);
+std::optional<bool> agree_at(const ReplicaLife& one, const ReplicaLife& other,
+                             const SamplePoint& moment, Ref<Text> parameter) {
+  const SampleSet* first = one.find(Subject::parameters, moment);
+  const SampleSet* second = other.find(Subject::parameters, moment);
   const auto value = first != nullptr ? first->value_of(parameter) : std::nullopt;
   const auto rival = second != nullptr ? second->value_of(parameter) : std::nullopt;
   return value && rival ? std::optional(*value == *rival) : std::nullopt;
+}
+
+// A model may be wrapped only to be evaluated, with each rank on a checkpoint of its own.
+bool is_trained(const ReplicaLife& life) {
+  const History& history = life.history();
+  return std::any_of(history.training.begin(), history.training.end(),
+                     [&](EventIndex index) {
+                       const auto* step = history.at(index).as<OptimizerStep>();
+                       const auto* input = history.at(index).as<ModelInput>();
+                       return (step && step->model == life.model) ||
+                              (input && input->model == life.model && input->is_grad_enabled &&
+                               input->is_training);
+                     }) ||
+         history.at(life.wrapped).as<ModelSharded>();
+}
+
+// Replicas of one sharded model lie on many groups.
+void merge_repeats(Diagnosis& diagnosis, std::size_t first) {
+  std::vector<Candidate>& candidates = diagnosis.candidates;
+  for (std::size_t at = first + 1; at < candidates.size();) {
+    Finding& kept = candidates[first].finding;
+    const Finding& repeat = candidates[at].finding;
+    if (repeat.message != kept.message) {
+      ++at;
+      continue;
+    }
+    kept.culprits.insert(kept.culprits.end(), repeat.culprits.begin(), repeat.culprits.end());
+    kept.culprits = sorted(std::move(kept.culprits));
+    if (!kept.context.ends_with(", and on others")) kept.context += ", and on others";
+    candidates[first].frontier.merge(candidates[at].frontier);
+    candidates.erase(candidates.begin() + static_cast<std::ptrdiff_t>(at));
+  }
 }
 
 class DriftSearch {
@@ -58,30 +90,33 @@ class DriftSearch {
 
   void run(Diagnosis& diagnosis) {
     diagnosis.samples_compared += moments_.size();
-    std::set<Kind> deliberate;
+    std::set<std::pair<Kind, Update::Reduction>> deliberate;
     for (auto at = moments_.begin(); at != moments_.end(); ++at) {
       std::vector<Ref<Text>> parameters = differing_parameters(at->second);
       if (parameters.empty()) continue;
       const Drift drift = study(at, std::move(parameters));
       const Kind kind = drift.cause.kind;
-      // After training, one rank may well export averaged or pruned weights.
-      if (at->first.is_final && kind == Kind::unknown) continue;
-      // Local SGD and perturbed weights come together again, and a late broadcast mends a start.
-      const bool may_be_meant = kind == Kind::not_reduced || kind == Kind::unknown ||
-                                kind == Kind::from_the_start || kind == Kind::loaded;
-      const auto mended = may_be_meant ? find_agreement(drift, at) : moments_.end();
+      if (kind == Kind::after_training) continue;
+      if ((kind == Kind::loaded || kind == Kind::from_the_start) &&
+          !is_trained(*at->second.front().first))
+        return;
+      const std::vector<Update>& updates = drift.factions[0].first().interval.updates;
+      const std::pair habit(kind, kind == Kind::not_reduced
+                                      ? updates[drift.cause.update.value_or(0)].reduction
+                                      : Update::Reduction::done);
+      const auto mended = drift.cause.may_mend() ? find_agreement(drift, at) : moments_.end();
       if (mended != moments_.end()) {
-        if (kind == Kind::not_reduced || kind == Kind::unknown) deliberate.insert(kind);
+        if (kind == Kind::not_reduced || kind == Kind::unknown) deliberate.insert(habit);
         at = mended;
       } else {
-        if (!deliberate.contains(kind)) report_drift(evidence_, drift, diagnosis);
+        if (!deliberate.contains(habit)) report_drift(evidence_, drift, diagnosis);
         return;
       }
     }
   }
 
  private:
-  using Moments = std::map<Moment, Sampled>;
+  using Moments = std::map<SamplePoint, Sampled>;
 
   Moments::iterator find_agreement(const Drift& drift, Moments::iterator from) {
     return std::find_if(from, moments_.end(), [&](const auto& entry) {
@@ -127,7 +162,14 @@ class DriftSearch {
     for (const auto& faction : factions) {
       Faction<DriftedRank>& made = drift.factions.emplace_back(Faction<DriftedRank>{faction.ranks});
       for (const Holder& holder : faction.items) {
-        made.items.push_back({holder.rank, Interval(*holder.life, drift.onset)});
+        made.items.push_back({holder.rank, Interval(evidence_.catalog, *holder.life, drift.onset)});
+      }
+      // A rank that agrees with one which loaded nothing has done no harm by loading.
+      const bool have_all_loaded =
+          std::all_of(made.items.begin(), made.items.end(),
+                      [](const DriftedRank& each) { return each.interval.loading; });
+      for (DriftedRank& each : made.items) {
+        if (!have_all_loaded) each.interval.loading = nullptr;
       }
     }
     drift.cause =
@@ -144,11 +186,13 @@ class DriftSearch {
 }  // namespace
 
 void find_replica_drift(const Evidence& evidence, Diagnosis& diagnosis) {
+  const std::size_t first = diagnosis.candidates.size();
   for (const Group& group : evidence.groups.all()) {
     for (const std::vector<ReplicaLife>& lives : replicas_in(evidence, group)) {
       DriftSearch(evidence, group, lives).run(diagnosis);
     }
   }
+  merge_repeats(diagnosis, first);
 }
 
 }  // namespace ranktape

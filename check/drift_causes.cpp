@@ -29,7 +29,10 @@ Update study(const ReplicaLife& life, EventIndex from, EventIndex index, std::si
       update.reduced_count += is_last_reduced ? 1 : 0;
     }
   }
-  if (update.backward == nullptr) return update;
+  if (update.backward == nullptr) {
+    if (update.forward != nullptr) update.reduction = Update::Reduction::absent;
+    return update;
+  }
   const bool is_wrapped = history.at(life.wrapped).as<ModelWrapped>() != nullptr;
   // A compiled wrapper's passes are not recorded, so its reductions count unless another's.
   if (is_wrapped && !update.forward && (update.reduced_count == 0 || saw_other_model)) {
@@ -43,7 +46,9 @@ Update study(const ReplicaLife& life, EventIndex from, EventIndex index, std::si
 }
 
 // A step's samples come just before it, so they tell which optimizers hold the parameter.
-std::vector<EventIndex> steps_on(const ReplicaLife& life, Ref<Text> parameter) {
+const std::vector<EventIndex>& steps_on(const ReplicaLife& life, Ref<Text> parameter) {
+  const auto [known, is_new] = life.steps_by_parameter.try_emplace(parameter);
+  if (!is_new) return known->second;
   const auto optimizer_at = [&](EventIndex index) {
     const auto* step = life.history().at(index).as<OptimizerStep>();
     return step != nullptr ? step->optimizer : 0;
@@ -55,11 +60,21 @@ std::vector<EventIndex> steps_on(const ReplicaLife& life, Ref<Text> parameter) {
       holders.insert(optimizer_at(*next));
     }
   }
-  std::vector<EventIndex> steps = life.steps;
+  std::vector<EventIndex>& steps = known->second = life.steps;
   std::erase_if(steps, [&](EventIndex index) {
     return !holders.empty() && !holders.contains(optimizer_at(index));
   });
   return steps;
+}
+
+// DDP reduces the parameters that were trained when it wrapped the model.
+bool is_in_reducer(const Catalog& catalog, const ReplicaLife& life, Ref<Text> parameter) {
+  const auto* wrapped = life.history().at(life.wrapped).as<ModelWrapped>();
+  if (wrapped == nullptr) return true;
+  const std::vector<LayoutEntry>& entries = catalog[wrapped->layout].entries;
+  return std::any_of(entries.begin(), entries.end(), [&](const LayoutEntry& entry) {
+    return entry.name == parameter && entry.requires_grad;
+  });
 }
 
 bool is_local(const Update& update) { return update.reduction != Update::Reduction::done; }
@@ -77,7 +92,13 @@ class CauseFinder {
   // Gradients come before what the optimizer makes of them, and all else is a last resort.
   DriftCause find() const {
     const bool is_final = onset_.differed.is_final;
-    if (is_final && (one_.is_disturbed || other_.is_disturbed)) return {};
+    // After training, one rank may well export averaged or pruned weights, or train on by itself.
+    const DriftCause none{Kind::after_training};
+    if (is_final && (one_.is_disturbed || other_.is_disturbed)) return none;
+    // A sharded optimizer holds only its share, and spreads the results after each step.
+    if (shared_ > 0 && one_.is_held != other_.is_held) {
+      return may_be_export() ? none : DriftCause{Kind::settings_differ, 0, kCountSetting};
+    }
     const Interval& longer = one_.updates.size() > other_.updates.size() ? one_ : other_;
     const bool is_uneven = longer.updates.size() > shared_ && longer.updates.back().step != nullptr;
     if (is_uneven && std::none_of(longer.updates.begin(), longer.updates.end(), is_local)) {
@@ -86,18 +107,24 @@ class CauseFinder {
     for (std::size_t at = 0; at < shared_; ++at) {
       if (const auto cause = cause_in(at)) return *cause;
     }
-    // One rank may well train on by itself at the end, as for calibration.
-    if (is_uneven) return {is_final ? Kind::unknown : Kind::steps_differ};
+    if (is_uneven) return is_final ? none : DriftCause{Kind::steps_differ};
+    DriftCause cause = shared_ > 1 ? cause_between_samples() : DriftCause{};
+    if (cause.kind == Kind::gradients_changed) return cause;
     if (!is_final && (one_.loading || other_.loading)) return {Kind::loaded};
     if (longer.updates.empty() && !is_final && !onset_.agreed) return {Kind::from_the_start};
-    DriftCause cause = shared_ > 1 ? cause_between_samples() : DriftCause{};
-    if (cause.kind != Kind::unknown || shared_ == 0 || is_final) return cause;
+    if (cause.kind != Kind::unknown) return cause;
+    if (may_be_export() || (is_final && shared_ == 0)) return none;
+    if (shared_ == 0) return cause;
     // Momentum, for one, does nothing in the first step.
     const std::string name = differing_setting(one_.updates[0], other_.updates[0], false);
     return name.empty() ? cause : DriftCause{Kind::settings_differ, 0, name};
   }
 
  private:
+  bool may_be_export() const {
+    return onset_.differed.is_final && (one_.may_be_written || other_.may_be_written);
+  }
+
   std::optional<DriftCause> cause_in(std::size_t at) const {
     const Update& first = one_.updates[at];
     const Update& second = other_.updates[at];
@@ -126,21 +153,23 @@ class CauseFinder {
 
   // Steps that were not sampled leave their marks on the next ones.
   DriftCause cause_between_samples() const {
-    const Moment& moment = onset_.differed;
-    // Gradients at the end may be those of a pass that one rank made for itself.
-    const bool are_telling =
-        !is_local(one_.updates.back()) && !is_local(other_.updates.back()) &&
-        !(moment.is_final && (one_.has_late_backward || other_.has_late_backward));
-    if (are_telling && compare_gradients_at(moment) == false) {
+    const SamplePoint& moment = onset_.differed;
+    const std::string name = differing_state(moment);
+    // Gradients at the end may have been cleared, or be those of a pass that one rank made for
+    // itself.
+    const bool are_spoilt =
+        moment.is_final &&
+        (one_.has_late_backward || other_.has_late_backward || (may_be_export() && name.empty()));
+    if (!are_spoilt && !is_local(one_.updates.back()) && !is_local(other_.updates.back()) &&
+        compare_gradients_at(moment) == false) {
       return {Kind::gradients_changed};
     }
-    const std::string name = differing_state(moment);
     return name.empty() ? DriftCause{} : DriftCause{Kind::state_differs, std::nullopt, name};
   }
 
-  std::optional<bool> compare_gradients_at(const Moment& moment) const {
-    const Snapshot* first = one_.life->find(Subject::gradients, moment);
-    const Snapshot* second = other_.life->find(Subject::gradients, moment);
+  std::optional<bool> compare_gradients_at(const SamplePoint& moment) const {
+    const SampleSet* first = one_.life->find(Subject::gradients, moment);
+    const SampleSet* second = other_.life->find(Subject::gradients, moment);
     if (first == nullptr || second == nullptr) return std::nullopt;
     const auto one = first->value_of(onset_.parameter);
     const auto other = second->value_of(onset_.parameter);
@@ -151,23 +180,25 @@ class CauseFinder {
   std::optional<bool> compare_gradients(std::size_t at) const {
     const EventIndex from = at == 0 ? one_.begin : one_.updates[at - 1].index;
     std::optional<bool> answer;
-    for (const auto& [moment, snapshot] : one_.life->of(Subject::gradients)) {
-      if (snapshot.index > one_.updates[at].index) break;
-      if (snapshot.index > from && !answer) answer = compare_gradients_at(moment);
+    const auto& samples = one_.life->of(Subject::gradients);
+    auto sample = onset_.agreed ? samples.lower_bound(*onset_.agreed) : samples.begin();
+    for (; sample != samples.end() && sample->second.index < one_.updates[at].index; ++sample) {
+      if (sample->second.index > from && !answer) answer = compare_gradients_at(sample->first);
     }
     return answer;
   }
 
   // A setting is new unless it differed in just this way at a harmless step.
   std::string differing_setting(const Update& first, const Update& second, bool must_be_new) const {
-    const auto changed_since = [&](const Interval& interval, const Interval::Value& value) {
+    const auto changed_since = [&](const Interval& interval, const SettingValue& value) {
       return !must_be_new || !interval.previous || value.index > interval.previous->index;
     };
-    const auto others = other_.settings_at(second);
+    const auto& others = other_.settings_at(second);
     std::string found;
     for (const auto& [name, value] : one_.settings_at(first)) {
       const auto rival = others.find(name);
-      if (name == kLoadedSetting || rival == others.end() || rival->second.text == value.text ||
+      if (name == kLoadedSetting || name.starts_with(kCountSetting) || rival == others.end() ||
+          rival->second.text == value.text ||
           !(changed_since(one_, value) || changed_since(other_, rival->second))) {
         continue;
       }
@@ -177,9 +208,9 @@ class CauseFinder {
     return found;
   }
 
-  std::string differing_state(const Moment& moment) const {
+  std::string differing_state(const SamplePoint& moment) const {
     const auto values_of = [&](const Interval& interval) {
-      const Snapshot* snapshot = interval.life->find(Subject::optimizer_state, moment);
+      const SampleSet* snapshot = interval.life->find(Subject::optimizer_state, moment);
       return snapshot != nullptr ? snapshot->values() : Fingerprinted{};
     };
     const std::array sides{values_of(one_), values_of(other_)};
@@ -205,43 +236,64 @@ class CauseFinder {
 
 }  // namespace
 
-Interval::Interval(const ReplicaLife& replica, const Onset& onset) : life(&replica) {
-  const Snapshot* agreed = onset.agreed ? life->find(Subject::parameters, *onset.agreed) : nullptr;
+Interval::Interval(const Catalog& catalog, const ReplicaLife& replica, const Onset& onset)
+    : life(&replica) {
+  const SampleSet* agreed = onset.agreed ? life->find(Subject::parameters, *onset.agreed) : nullptr;
   begin = agreed != nullptr ? agreed->index : life->wrapped;
   end = life->find(Subject::parameters, onset.differed)->index;
-  const std::vector<EventIndex> steps = steps_on(*life, onset.parameter);
-  for (std::size_t at = 0; at < steps.size() && steps[at] < end; ++at) {
-    const bool is_previous = steps[at] < begin;
-    if (is_previous && at + 1 < steps.size() && steps[at + 1] < begin) continue;
-    const Update update = study(*life, at == 0 ? life->wrapped : steps[at - 1], steps[at], at + 1);
+  const bool is_reduced = is_in_reducer(catalog, *life, onset.parameter);
+  const std::vector<EventIndex>& steps = steps_on(*life, onset.parameter);
+  const auto& samples = life->of(Subject::parameters);
+  is_held = std::any_of(samples.begin(), samples.end(), [&](const auto& entry) {
+    return !entry.first.is_final && entry.second.value_of(onset.parameter);
+  });
+  const std::size_t before = std::lower_bound(steps.begin(), steps.end(), begin) - steps.begin();
+  for (std::size_t at = before > 0 ? before - 1 : 0; at < steps.size() && steps[at] < end; ++at) {
+    const bool is_previous = at < before;
+    Update update = study(*life, at == 0 ? life->wrapped : steps[at - 1], steps[at], at + 1);
+    if (!is_previous && !is_reduced) update.reduction = Update::Reduction::excluded;
     if (is_previous) {
       previous = update;
     } else {
       updates.push_back(update);
     }
   }
+  std::size_t loadings = 0;
   for (EventIndex at = begin; at < end; ++at) {
     const Event& event = life->history().at(at);
     const auto* loaded = event.as<WeightsLoaded>();
     const auto* changed = event.as<ModelChanged>();
-    if (loaded != nullptr && loaded->model == life->model) loading = loaded;
+    if (loaded != nullptr && loaded->model == life->model && !loaded->stack) {
+      may_be_written = true;
+    } else if (loaded != nullptr && loaded->model == life->model) {
+      loading = loaded;
+      ++loadings;
+    }
     if (!updates.empty() && at <= updates.back().index) continue;
     is_disturbed |= (loaded && loaded == loading) || (changed && changed->model == life->model);
     has_late_backward |= event.as<BackwardBegin>() != nullptr;
   }
+  if (loadings % 2 == 0) loading = nullptr;  // weights are swapped in for validation, and back
 }
 
-std::map<std::string, Interval::Value> Interval::settings_at(const Update& update) const {
-  std::map<std::string, Value> settings;
-  for (const EventIndex at : life->settings) {
-    if (update.step == nullptr || at > update.index) break;
-    const auto* event = life->history().at(at).as<OptimizerSettings>();
-    if (event->optimizer != update.step->optimizer) continue;
+const Interval::Settings& Interval::settings_at(const Update& update) const {
+  SettingsCursor& cursor = life->settings_cursor;
+  const std::vector<EventIndex>& all = life->settings;
+  if (cursor.read > 0 && all[cursor.read - 1] > update.index) cursor = {};
+  for (; cursor.read < all.size() && all[cursor.read] < update.index; ++cursor.read) {
+    const auto* event = life->history().at(all[cursor.read]).as<OptimizerSettings>();
     for (const Setting& change : event->changes) {
-      settings[change.name] = {change.value, event->stack, at};
+      cursor.by_optimizer[event->optimizer][change.name] = {change.value, event->stack,
+                                                            all[cursor.read]};
     }
   }
-  return settings;
+  return cursor.by_optimizer[update.step != nullptr ? update.step->optimizer : 0];
+}
+
+SettingValue Interval::setting_at(const Update& update, const std::string& name) const {
+  const Settings& settings = settings_at(update);
+  const auto found = settings.find(name);
+  return found == settings.end() ? SettingValue{} : found->second;
 }
 
 DriftCause find_drift_cause(const Catalog& catalog, const Onset& onset, const Interval& one,

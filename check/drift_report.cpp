@@ -29,9 +29,13 @@ class DriftWriter {
   void write() {
     const std::size_t unheard = drift_.group->members.size() - ranks_.size();
     finding_.culprits = outvoted(drift_.factions, unheard);
-    finding_.is_settled = false;  // the replicas may be averaged yet
+    finding_.may_mend = cause_.may_mend();
+    finding_.is_settled = unheard == 0 && !finding_.may_mend;
     describe_difference();
     const std::string why = explain();
+    if (cause_.kind == Kind::not_reduced || cause_.kind == Kind::unknown) {
+      finding_.help.push_back({"if the replicas are meant to differ, pass --no-fingerprints"});
+    }
     finding_.message = fmt::format("{}{}{}", when(), why.empty() ? "" : ": ", why);
     for (const DriftedRank& each : ranks_) {
       const Update* update = update_of(each);
@@ -72,9 +76,16 @@ class DriftWriter {
     return ranks;
   }
 
-  // What the tapes show a rank to have done counts for more than a vote on its values.
+  // What the tapes show a rank to have done counts for more than a vote on its values, unless it
+  // holds the same values as a rank that did not do it.
   void blame(Ranks ranks) {
-    finding_.culprits = ranks.size() < ranks_.size() ? std::move(ranks) : Ranks{};
+    for (const auto& faction : drift_.factions) {
+      const std::size_t count = std::count_if(
+          faction.ranks.begin(), faction.ranks.end(),
+          [&](std::int32_t rank) { return std::binary_search(ranks.begin(), ranks.end(), rank); });
+      if (count != 0 && count != faction.ranks.size()) return;
+    }
+    finding_.culprits = ranks.size() < drift_.group->members.size() ? std::move(ranks) : Ranks{};
   }
 
   std::string when() const {
@@ -83,7 +94,9 @@ class DriftWriter {
       if (each.interval.updates.size() > longest->updates.size()) longest = &each.interval;
     }
     const std::vector<Update>& updates = longest->updates;
-    if (updates.empty()) return "the replicas differ before their next step";
+    if (updates.empty())
+      return drift_.onset.agreed ? "the replicas drifted apart between steps"
+                                 : "the replicas differ before their first step";
     const std::string_view noun = updates.front().step ? "optimizer step" : "backward pass";
     if (cause_.update || updates.size() == 1) {
       const bool is_in_step = cause_.update || cause_.kind == Kind::steps_differ;
@@ -127,7 +140,7 @@ class DriftWriter {
       case Kind::settings_differ: return explain_setting();
       case Kind::state_differs: return explain_state();
       case Kind::loaded: return explain_loading();
-      case Kind::unknown: break;
+      default: break;
     }
     const bool is_exact = ranks_.front().interval.updates.size() <= 1;
     finding_.notes.emplace_back(
@@ -138,6 +151,19 @@ class DriftWriter {
         {"look for code that writes to these parameters outside the optimizer, or for "
          "an optimizer that draws random numbers: it must do the same on every rank"}};
     return is_exact ? "parameters were changed on their own" : "";
+  }
+
+  // The first change to the model that made the onset's parameter a trained one.
+  Ref<Stack> late_change_of(const DriftedRank& each) const {
+    const ReplicaLife& life = *each.interval.life;
+    for (EventIndex at = life.wrapped; at < each.interval.end; ++at) {
+      const auto* changed = life.history().at(at).as<ModelChanged>();
+      if (changed == nullptr || changed->model != life.model) continue;
+      for (const LayoutEntry& entry : evidence_.catalog[changed->layout].entries) {
+        if (entry.name == drift_.onset.parameter && entry.requires_grad) return changed->stack;
+      }
+    }
+    return {};
   }
 
   std::string explain_start() {
@@ -154,7 +180,8 @@ class DriftWriter {
     finding_.help = {
         {life.history().at(life.wrapped).as<ModelWrapped>() != nullptr
              ? "initialise the model before wrapping it, and leave init_sync on: DDP copies rank "
-               "0's weights only then"
+               "0's weights only then; or look for a forward pass that writes to them, as "
+               "Embedding's max_norm does"
              : "nothing copies one rank's weights to its replicas here: seed every rank alike "
                "before building the model, or broadcast the weights"}};
     return "they did not start equal";
@@ -173,11 +200,24 @@ class DriftWriter {
       if (update.reduction == Reduction::turned_off) {
         add(each, update.forward->stack, "this forward pass ran under no_sync", true);
       }
-      add(each, backward_of(update), "this backward pass reduced no gradient",
+      if (update.reduction == Reduction::excluded) {
+        add(each, late_change_of(each), "the parameters change here, after wrapping", true);
+      }
+      add(each, backward_of(update), "this backward pass does not reduce their gradients",
           update.reduction != Reduction::turned_off);
     }
     const Update& update = *update_of(*std::find_if(ranks_.begin(), ranks_.end(), is_local));
-    const std::string who = finding_.culprits.empty() ? "every rank" : name_ranks(local);
+    const std::string who =
+        local.size() == drift_.group->members.size() ? "every rank" : name_ranks(local);
+    if (update.reduction == Reduction::excluded) {
+      finding_.notes.emplace_back(
+          "they were frozen, or not there, when the model was wrapped, and DDP reduces only the "
+          "parameters that were trained then");
+      finding_.help = {
+          {"wrap the model again after unfreezing or adding parameters; or wrap it with all of "
+           "them trained, and find_unused_parameters=True"}};
+      return "gradients were never reduced";
+    }
     if (update.reduction == Reduction::bypassed) {
       finding_.notes.push_back(fmt::format(
           "on {}, no forward pass went through the wrapper before this step, and DDP reduces only "
@@ -186,12 +226,24 @@ class DriftWriter {
       finding_.help = {
           {"train by calling the wrapper, and not model.module, one of its methods or "
            "the model as it was before wrapping"}};
+      const std::optional<Update>& previous = ranks_.front().interval.previous;
+      if (previous && previous->step && update.step &&
+          previous->step->optimizer != update.step->optimizer) {
+        finding_.severity = Severity::warning;
+        finding_.notes.emplace_back(
+            "a new optimizer took this step, so each rank may be meant to adapt by itself");
+      }
     } else if (update.reduction == Reduction::turned_off) {
       finding_.notes.push_back(
           fmt::format("on {}, the last forward pass before this step ran under no_sync", who));
       finding_.help = {
           {"run the last micro-batch before each step outside no_sync, on every rank; "
            "also the last one of an epoch"}};
+    } else if (update.backward == nullptr) {
+      finding_.notes.push_back(fmt::format(
+          "on {}, no backward pass came before this step, and DDP does not see torch.autograd.grad",
+          who));
+      finding_.help = {{"call backward, or all_reduce these gradients before the step"}};
     } else {
       finding_.notes.push_back(fmt::format(
           "on {}, the last backward pass before this step used no collective of this group", who));
@@ -204,6 +256,30 @@ class DriftWriter {
   }
 
   std::string explain_changed_gradients() {
+    const auto wrapping_of = [&](const DriftedRank& each) {
+      const auto* wrapped =
+          each.interval.life->history().at(each.interval.life->wrapped).as<ModelWrapped>();
+      return wrapped != nullptr ? wrapped->stack : Ref<Stack>{};
+    };
+    const auto forward_of = [&](const DriftedRank& each) {
+      const Update* update = update_of(each);
+      return update != nullptr && update->forward != nullptr ? update->forward->stack
+                                                             : Ref<Stack>{};
+    };
+    const DriftedRank& one = drift_.factions[0].first();
+    const DriftedRank& other = drift_.factions[1].first();
+    const auto differs = [&](const auto& stack_of) {
+      return user_path(evidence_.catalog, stack_of(one)) !=
+             user_path(evidence_.catalog, stack_of(other));
+    };
+    if (differs(wrapping_of) || differs(forward_of)) {
+      for (const DriftedRank& each : ranks_) {
+        add(each, differs(wrapping_of) ? wrapping_of(each) : forward_of(each), "this model", false);
+      }
+      finding_.notes.emplace_back(
+          "the ranks wrapped or ran this model from different lines; models pair up by the "
+          "order of wrapping, and reductions by theirs, so two models may have been mixed up");
+    }
     for (const DriftedRank& each : ranks_) {
       if (const Update* update = update_of(each)) {
         add(each, backward_of(*update), "the gradients are reduced here", true);
@@ -220,18 +296,35 @@ class DriftWriter {
     const auto factions = factions_of(ranks_, [](const auto& one, const auto& other) {
       return one.interval.updates.size() == other.interval.updates.size();
     });
-    finding_.columns = {"ranks", "steps since the replicas agreed"};
+    finding_.columns = {"ranks", "steps since the last equal sample"};
     std::size_t most = 0;
     for (const auto& faction : factions) {
       const std::size_t count = faction.first().interval.updates.size();
       most = std::max(most, count);
       finding_.facts.push_back({{rank_list(faction.ranks), std::to_string(count)},
-                                fmt::format("{} took {} since the replicas agreed",
+                                fmt::format("{} took {} since the last equal sample",
                                             name_ranks(faction.ranks), count_of(count, "step"))});
     }
     const Ranks behind =
         ranks_where([&](const DriftedRank& each) { return each.interval.updates.size() < most; });
-    // Where each backward pass has had its step, the rank that leaves one out is the odd one.
+    const Ranks repeaters = ranks_where([&](const DriftedRank& each) {
+      const std::vector<Update>& updates = each.interval.updates;
+      return updates.size() == most &&
+             std::any_of(updates.begin(), updates.end(),
+                         [](const Update& update) { return update.backward_count == 0; });
+    });
+    if (!repeaters.empty()) {
+      blame(repeaters);
+      for (const DriftedRank& each : ranks_) {
+        for (const Update& update : each.interval.updates) {
+          if (update.backward_count == 0) add(each, update.step->stack, "the extra step", true);
+        }
+      }
+      finding_.help = {{"take each step once, on every rank"}};
+      return fmt::format("{} took an extra step, with no backward pass before it",
+                         name_ranks(repeaters));
+    }
+    // Where every backward pass has had its step, the rank that leaves one out is the odd one.
     const std::optional<Update>& previous = ranks_.front().interval.previous;
     if (previous && previous->backward_count == 1) blame(behind);
     for (const DriftedRank& each : ranks_) {
@@ -242,19 +335,50 @@ class DriftWriter {
     finding_.help = {
         {"let all ranks skip a step together: all_reduce the reason, or decide by the "
          "reduced gradients and not by the local loss"}};
-    return fmt::format("{} skipped a step that the others took", name_ranks(behind));
+    return finding_.culprits == behind
+               ? fmt::format("{} skipped a step that the others took", name_ranks(behind))
+               : "the ranks took different numbers of steps";
+  }
+
+  // The rest of a mesh steps alike too, and can settle a tie within one group.
+  template <class Side>
+  void consult_other_groups(const Side& one, const Side& other) {
+    const Update& update = *update_of(*one.first().drifted);
+    std::map<std::string, std::size_t> votes;
+    for (const History& history : evidence_.histories) {
+      std::size_t steps = 0;
+      std::string value;
+      for (const EventIndex index : history.training) {
+        const auto* step = history.at(index).template as<OptimizerStep>();
+        const auto* settings = history.at(index).template as<OptimizerSettings>();
+        if (step && step->optimizer == update.step->optimizer && ++steps == update.number)
+          ++votes[value];
+        if (settings == nullptr || settings->optimizer != update.step->optimizer) continue;
+        for (const Setting& change : settings->changes) {
+          if (change.name == cause_.detail) value = change.value;
+        }
+      }
+    }
+    for (const auto& [usual, odd] : {std::pair(&one, &other), std::pair(&other, &one)}) {
+      if (2 * votes[usual->first().value.text] > evidence_.histories.size() &&
+          evidence_.histories.size() > ranks_.size()) {
+        finding_.culprits = odd->ranks;
+        finding_.notes.push_back("most ranks of the job have the value of " +
+                                 name_ranks(usual->ranks));
+      }
+    }
   }
 
   std::string explain_setting() {
     struct Holder {
       std::int32_t rank;
       const DriftedRank* drifted;
-      Interval::Value value;
+      SettingValue value;
     };
     std::vector<Holder> holders;
     for (const DriftedRank& each : ranks_) {
       if (const Update* update = update_of(each)) {
-        holders.push_back({each.rank, &each, each.interval.settings_at(*update)[cause_.detail]});
+        holders.push_back({each.rank, &each, each.interval.setting_at(*update, cause_.detail)});
       }
     }
     const auto factions = factions_of(holders, [](const Holder& one, const Holder& other) {
@@ -271,10 +395,15 @@ class DriftWriter {
             true);
       }
     }
+    if (finding_.culprits.empty() && factions.size() == 2) {
+      consult_other_groups(factions[0], factions[1]);
+    }
     const bool is_rate = cause_.detail == "lr" || cause_.detail.starts_with("lr of ");
     finding_.help = {{is_rate ? "give every rank the same learning rate: step the scheduler on all "
                                 "of them, and all_reduce any metric or count that it depends on"
                               : "build and adjust the optimizer alike on every rank"}};
+    if (cause_.detail == "optimizer") return "the ranks use different optimizers";
+    if (cause_.detail == kCountSetting) return "the ranks' optimizers hold different parameters";
     return fmt::format("the optimizer's {} differs between ranks",
                        is_rate ? "learning rate" : "setting '" + cause_.detail + "'");
   }
@@ -283,7 +412,7 @@ class DriftWriter {
     const Ranks loaders = ranks_where([&](const DriftedRank& each) {
       const Update* update = update_of(each);
       const Ref<Stack> stack =
-          update ? each.interval.settings_at(*update)[kLoadedSetting].stack : Ref<Stack>{};
+          update ? each.interval.setting_at(*update, kLoadedSetting).stack : Ref<Stack>{};
       add(each, stack, "the optimizer's state is loaded here", true);
       return static_cast<bool>(stack);
     });

@@ -63,6 +63,35 @@ std::optional<Failure> failure_of(const History& history, const std::vector<Wait
   return failure;
 }
 
+// Launchers and schedulers send SIGTERM to all ranks at once. One that came well before any other,
+// and that peers noticed as a lost connection, was meant for this rank alone.
+std::optional<Failure> lone_termination(const Evidence& evidence) {
+  constexpr std::uint64_t kLeadUs = 50'000;
+  const History* first = nullptr;
+  for (const History& history : evidence.histories) {
+    if (history.stop != nullptr ||
+        history.tape().process.host != evidence.histories.front().tape().process.host)
+      return std::nullopt;
+    if (history.end_us && (first == nullptr || history.end_us < first->end_us)) first = &history;
+  }
+  if (first == nullptr || first->signal != SIGTERM || first->exception ||
+      std::ssize(evidence.histories) != evidence.job.world_size) {
+    return std::nullopt;
+  }
+  const std::uint64_t time_us = first->end_us.value_or(0);
+  bool was_noticed = false;
+  for (const History& history : evidence.histories) {
+    if (&history != first && history.signal == SIGTERM && history.end_us < time_us + kLeadUs)
+      return std::nullopt;
+    const Event* raised = history.exception ? &history.at(*history.exception) : nullptr;
+    if (raised != nullptr &&
+        (raised->time_us < time_us || !raised->as<Exception>()->is_communication))
+      return std::nullopt;
+    was_noticed |= raised != nullptr;
+  }
+  return was_noticed ? std::optional(Failure{first->rank(), first, time_us}) : std::nullopt;
+}
+
 // From the moment that a waiting rank gives up, or a launcher starts to end ranks, all may fail.
 std::uint64_t collapse_us(const Evidence& evidence, const std::vector<Wait>& waits) {
   std::uint64_t first = kNever;
@@ -91,7 +120,8 @@ void report_death(const Evidence& evidence, const Faction<Failure>& dead, Candid
   finding.message =
       signal == 0
           ? fmt::format("{} {} killed", name_ranks(dead.ranks), agree(dead.ranks, "was", "were"))
-          : fmt::format("{} crashed with {}", name_ranks(dead.ranks), signal_name(signal));
+          : fmt::format("{} {} {}", name_ranks(dead.ranks),
+                        is_crash(signal) ? "crashed with" : "was ended by", signal_name(signal));
   bool has_stack = false;
   for (const Failure& failure : dead.items) {
     const History& history = *failure.history;
@@ -107,7 +137,9 @@ void report_death(const Evidence& evidence, const Faction<Failure>& dead, Candid
     }
     if (!has_stack) add_last_call(finding, evidence, history, true);
   }
-  if (signal == 0) {
+  if (signal == SIGTERM) {
+    finding.help = {{"look for what sent it: a pre-emption, a memory watchdog, or a person"}};
+  } else if (signal == 0) {
     finding.notes.emplace_back(
         "it ended with no exit and no signal that ranktape could see, as "
         "a process does on SIGKILL");
@@ -144,19 +176,20 @@ void report_failure(const Evidence& evidence, const std::vector<Wait>& waits,
   if (wait != waits.end()) add_waiters(evidence, *wait, candidate);
 }
 
-// A rank that waited for nothing and saw no call fail cannot have learned of the first failure from
-// any call, unless the first rank made calls while it cleaned up.
+// A rank that failed before the first one had gone, and that waited for nothing, cannot have
+// learned of that failure from its launcher or from a call, unless the first made calls while it
+// cleaned up.
 bool is_independent(const Failure& later, const Faction<Failure>& first,
                     const std::vector<Wait>& waits) {
-  const auto is_quiet_since = [](const Failure& failure) {
+  const auto is_unnoticed = [&](const Failure& failure) {
     const History& history = *failure.history;
-    return history.spans.empty() ||
-           (history.spans.back().unwinding == nullptr &&
-            history.spans.back().begin < history.exception.value_or(kNever));
+    return later.time_us < history.end_us.value_or(kNever) &&
+           (history.spans.empty() ||
+            (history.spans.back().unwinding == nullptr &&
+             history.spans.back().begin < history.exception.value_or(kNever)));
   };
-  return later.exception != nullptr && !is_waiting(*later.history, waits) &&
-         !later.history->gave_up_after(0) &&
-         std::all_of(first.items.begin(), first.items.end(), is_quiet_since);
+  return !is_waiting(*later.history, waits) &&
+         std::all_of(first.items.begin(), first.items.end(), is_unnoticed);
 }
 
 }  // namespace
@@ -175,6 +208,10 @@ bool find_failure(const Evidence& evidence, const std::vector<Wait>& waits, Diag
     if (failure->time_us - std::min(failure->time_us, is_exact ? 0 : kSlackUs) <= collapse) {
       failures.push_back(*failure);
     }
+  }
+  if (const auto terminated = lone_termination(evidence);
+      terminated && terminated->time_us <= collapse) {
+    failures.push_back(*terminated);
   }
   if (failures.empty()) return false;
   std::stable_sort(failures.begin(), failures.end(), [](const Failure& one, const Failure& other) {
@@ -198,7 +235,11 @@ bool find_failure(const Evidence& evidence, const std::vector<Wait>& waits, Diag
     if (std::all_of(faction->items.begin(), faction->items.end(),
                     [&](const Failure& each) { return is_independent(each, first, waits); })) {
       report_failure(evidence, waits, *faction, diagnosis);
-    } else if (later != nullptr && !std::exchange(has_noted, true)) {
+    } else if (later == nullptr) {
+      diagnosis.candidates[root].finding.notes.push_back(fmt::format(
+          "{} {} also lost to a kill or a crash, which may have been the job's clean-up",
+          name_ranks(faction->ranks), agree(faction->ranks, "was", "were")));
+    } else if (!std::exchange(has_noted, true)) {
       diagnosis.candidates[root].finding.notes.push_back(fmt::format(
           "later, {} raised {}: {}", name_ranks(faction->ranks),
           evidence.catalog[later->type].value, first_line(evidence.catalog[later->message].value)));

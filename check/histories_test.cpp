@@ -72,6 +72,37 @@ TEST(Pattern, AgainstTheMajorityNamesNobody) {
   expect_error(skip_a_layer(3, 3, {1, 2}), "collective-mismatch", {});
 }
 
+TEST(Pipeline, TheStageThatBothNeighboursAwaitIsBlamed) {
+  const auto check = [](std::int32_t short_stage) {
+    TestJob job(8, Backend::gloo);
+    for (const std::int32_t rank : job.all) {
+      const Op receive{.function = Function::recv, .line = 20, .peer = rank - 1};
+      const Op send{.function = Function::send, .line = 21, .peer = rank + 1};
+      for (int round = 0; round < (rank < short_stage ? 2 : 1); ++round) {
+        if (rank > 0) job.finish({rank}, receive);
+        if (rank < 7 && (round == 0 || rank + 1 < short_stage)) job.finish({rank}, send);
+      }
+      job.enter({rank}, rank + 1 == short_stage ? send
+                        : rank > short_stage    ? receive
+                                                : Op{Function::barrier});
+    }
+    return job.check();
+  };
+  expect_error(check(6), "deadlock", {6});
+  expect_error(check(7), "deadlock", {});
+}
+
+TEST(SplitSizes, TheRankThatDisagreesWithSeveralIsBlamed) {
+  TestJob job(3);
+  const Op even{
+      .function = Function::all_to_all, .send_counts = {2, 2, 2}, .receive_counts = {2, 2, 2}};
+  Op odd = even;
+  odd.receive_counts = {1, 2, 3};
+  job.enter({0, 2}, even);
+  job.enter({1}, odd);
+  expect_error(job.check(), "collective-mismatch", {1});
+}
+
 class Training : public TestJob {
  public:
   explicit Training(std::int32_t size) : TestJob(size) { wrap(all, {{"weight"}}); }
@@ -249,7 +280,7 @@ TEST(LeftOutGradients, AreAFaultOnlyWhereRanksDiffer) {
       const Names names{{job.trace.catalog.text(left_out[rank])}};
       job.add(rank, GradientsMissing{1, kDefaultGroup, job.trace.catalog.intern(names), true});
     }
-    job.finish(job.all, {.function = Function::reduce_scatter});
+    job.finish(job.all, {.function = Function::reduce_scatter, .via = "post_backward"});
     job.exit(job.all);
     return job.check();
   };

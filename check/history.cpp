@@ -10,6 +10,8 @@
 namespace ranktape {
 namespace {
 
+constexpr std::uint64_t kTimeoutUsMin = 1'000'000;
+
 void read_launcher(History& history) {
   if (history.worker->launcher == nullptr) return;
   for (const Event& event : history.worker->launcher->events) {
@@ -77,7 +79,9 @@ void read_annotations(History& history) {
         },
         event.body);
   }
-  if (has_timed_out && !history.exception) history.store_wait.reset();
+  const bool was_fatal =
+      history.exception && history.at(*history.exception).as<Exception>()->is_communication;
+  if (has_timed_out && !was_fatal) history.store_wait.reset();
 }
 
 }  // namespace
@@ -211,6 +215,12 @@ std::optional<std::uint64_t> History::gave_up_after(EventIndex index) const {
   for (EventIndex next = index + 1; next < size(); ++next) {
     if (stop != nullptr && at(next).time_us >= stop_us) break;
     if (std::visit(is_giving_up, at(next).body)) return at(next).time_us;
+    // DDP waits for gloo in C++, and the job may catch the timeout and exit by itself.
+    const auto* backward = at(next).as<BackwardEnd>();
+    if (backward != nullptr && backward->raised && !exception &&
+        at(next).time_us >= at(index).time_us + kTimeoutUsMin) {
+      return at(next).time_us;
+    }
     if (next == exception) break;  // what follows is its own undoing
   }
   return std::nullopt;

@@ -6,13 +6,12 @@
 
 #include "check/blame.hpp"
 #include "check/disagreement.hpp"
+#include "check/mismatch_causes.hpp"
 #include "check/parting.hpp"
 #include "check/sites.hpp"
 
 namespace ranktape {
 namespace {
-
-using Factions = std::vector<Faction<CallView>>;
 
 std::string cell_of(const Catalog& catalog, const CallView& call, std::string_view column) {
   const Signature& signature = call.signature;
@@ -33,7 +32,8 @@ std::string cell_of(const Catalog& catalog, const CallView& call, std::string_vi
   return applies && call.global_peer != kNoPeer ? std::to_string(call.global_peer) : "";
 }
 
-void add_facts(const Catalog& catalog, const Factions& factions, Aspect aspect, Finding& finding) {
+void add_facts(const Catalog& catalog, const CallFactions& factions, Aspect aspect,
+               Finding& finding) {
   std::vector<std::string> columns{"operation", "root", "peer", "reduction", "elements", "dtype"};
   const bool shows_shape = std::any_of(factions.begin(), factions.end(), [&](const auto& faction) {
     const Tensor* tensor = sole_tensor(catalog, faction.first());
@@ -65,7 +65,7 @@ void add_facts(const Catalog& catalog, const Factions& factions, Aspect aspect, 
   }
 }
 
-std::string headline(const Factions& factions, Aspect aspect) {
+std::string headline(const CallFactions& factions, Aspect aspect) {
   const CallView& one = factions[0].first();
   const CallView& other = factions[1].first();
   if (is_point_to_point(one.signature.function)) {
@@ -90,7 +90,7 @@ std::string_view consequence_of(Aspect aspect) {
   }
 }
 
-std::string advice_for(const Factions& factions, Aspect aspect, bool is_one_line) {
+std::string advice_for(const CallFactions& factions, Aspect aspect, bool is_one_line) {
   const Function function = factions[0].first().signature.function;
   if (is_point_to_point(function)) {
     return "receive in the order in which the peer sends, into tensors of the same shape and dtype";
@@ -139,7 +139,7 @@ Candidate& begin_report(const PairedCalls& paired, Diagnosis& diagnosis) {
 void report_mismatch(const Evidence& evidence, const PairedCalls& paired, Diagnosis& diagnosis) {
   const Catalog& catalog = evidence.catalog;
   const bool is_message = is_point_to_point(paired.calls.front().signature.function);
-  const Factions factions =
+  const CallFactions factions =
       factions_of(paired.calls, [&](const CallView& one, const CallView& other) {
         return !is_message && disagreement(evidence, one, other) == Aspect::none;
       });
@@ -179,6 +179,8 @@ void report_mismatch(const Evidence& evidence, const PairedCalls& paired, Diagno
     explain_parting(evidence, *paired.group, paired.position, factions[0].ranks, factions[1].ranks,
                     candidate);
   }
+  explain_wrong_group(evidence, paired, factions, finding);
+  explain_buffers(evidence, factions, finding);
   if (finding.culprits.empty() && !is_message &&
       outvoted(factions, paired.unheard.size()).empty()) {
     finding.notes.emplace_back(kNoMajorityNote);
@@ -186,17 +188,53 @@ void report_mismatch(const Evidence& evidence, const PairedCalls& paired, Diagno
 }
 
 void report_split_mismatch(const Evidence& evidence, const PairedCalls& paired,
-                           const CallView& sender, std::int64_t sent, const CallView& receiver,
-                           std::int64_t expected, Diagnosis& diagnosis) {
-  Finding& finding = begin_report(paired, diagnosis).finding;
+                           const std::vector<SplitMismatch>& mismatches, Diagnosis& diagnosis) {
+  Candidate& candidate = begin_report(paired, diagnosis);
+  Finding& finding = candidate.finding;
+  const CallView& sender = *mismatches.front().sender;
+  const CallView& receiver = *mismatches.front().receiver;
   finding.message = fmt::format("in {}, rank {} sends {} to rank {}, which expects {}", sender.name,
-                                sender.rank, count_of(sent, "element"), receiver.rank, expected);
-  add_site(finding, evidence, sender, "sends " + bracketed(sender.operation->send_counts), true);
-  add_site(finding, evidence, receiver, "expects " + bracketed(receiver.operation->receive_counts),
-           true);
+                                sender.rank, count_of(mismatches.front().sent, "element"),
+                                receiver.rank, mismatches.front().expected);
+  // A rank that is part of every disagreement, with several peers, is the odd one.
+  Ranks common = sorted({sender.rank, receiver.rank});
+  for (const SplitMismatch& each : mismatches) {
+    std::erase_if(common, [&](std::int32_t rank) {
+      return rank != each.sender->rank && rank != each.receiver->rank;
+    });
+  }
+  if (common.size() == 1) finding.culprits = common;
+  const auto add = [&](const CallView& call, const std::string& label) {
+    add_site(finding, evidence, call, label,
+             finding.culprits.empty() || finding.culprits.front() == call.rank);
+  };
+  add(sender, "sends " + bracketed(sender.operation->send_counts));
+  add(receiver, "expects " + bracketed(receiver.operation->receive_counts));
+  std::stable_partition(finding.sites.begin(), finding.sites.end(),
+                        [](const Site& site) { return site.is_primary; });
   finding.notes.emplace_back(
       "each rank's input split sizes must mirror its peers' output split sizes");
   finding.help = {{"exchange the split sizes first, with an all_to_all of the counts"}};
+
+  const CallFactions lines =
+      factions_of(paired.calls, [&](const CallView& one, const CallView& other) {
+        return user_path(evidence.catalog, one.stack) == user_path(evidence.catalog, other.stack);
+      });
+  const auto is_across = [&](const SplitMismatch& each) {
+    return user_path(evidence.catalog, each.sender->stack) !=
+           user_path(evidence.catalog, each.receiver->stack);
+  };
+  if (lines.size() != 2 || paired.group == nullptr ||
+      std::none_of(mismatches.begin(), mismatches.end(), is_across))
+    return;
+  if (finding.culprits.empty()) finding.culprits = outvoted(lines, paired.unheard.size());
+  finding.notes.push_back(name_factions(lines) +
+                          " are in calls from different lines, so one side has left one out");
+  finding.help.insert(finding.help.begin(),
+                      {"make every all_to_all on every rank, also in the backward pass, and also "
+                       "on a rank whose expert has no tokens"});
+  explain_parting(evidence, *paired.group, paired.position, lines[0].ranks, lines[1].ranks,
+                  candidate);
 }
 
 }  // namespace ranktape

@@ -19,9 +19,15 @@ struct PairedCalls {
 
 void report_mismatch(const Evidence& evidence, const PairedCalls& paired, Diagnosis& diagnosis);
 
-// An all_to_all in which `sender` sends another amount than `receiver` expects.
+// In an all_to_all, `sender` sends another amount than `receiver` expects.
+struct SplitMismatch {
+  const CallView* sender = nullptr;
+  std::int64_t sent = 0;
+  const CallView* receiver = nullptr;
+  std::int64_t expected = 0;
+};
+
 void report_split_mismatch(const Evidence& evidence, const PairedCalls& paired,
-                           const CallView& sender, std::int64_t sent, const CallView& receiver,
-                           std::int64_t expected, Diagnosis& diagnosis);
+                           const std::vector<SplitMismatch>& mismatches, Diagnosis& diagnosis);
 
 }  // namespace ranktape

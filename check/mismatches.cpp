@@ -25,21 +25,20 @@ bool find_split_mismatch(const Evidence& evidence, const PairedCalls& paired,
                          const std::vector<std::size_t>& places, Diagnosis& diagnosis) {
   const std::vector<CallView>& calls = paired.calls;
   if (calls.front().signature.function != Function::all_to_all) return false;
-  for (std::size_t from = 0; from < calls.size(); ++from) {
+  std::vector<SplitMismatch> mismatches;
+  for (std::size_t from = 0; from < calls.size() && mismatches.size() <= 2 * calls.size(); ++from) {
     for (std::size_t to = 0; to < calls.size(); ++to) {
       const std::vector<std::int64_t>& sent = calls[from].operation->send_counts;
       const std::vector<std::int64_t>& expected = calls[to].operation->receive_counts;
       if (places[to] >= sent.size() || places[from] >= expected.size()) continue;
-      if (sent[places[to]] * size_of(calls[from].signature.type) ==
+      if (sent[places[to]] * size_of(calls[from].signature.type) !=
           expected[places[from]] * size_of(calls[to].signature.type)) {
-        continue;
+        mismatches.push_back({&calls[from], sent[places[to]], &calls[to], expected[places[from]]});
       }
-      report_split_mismatch(evidence, paired, calls[from], sent[places[to]], calls[to],
-                            expected[places[from]], diagnosis);
-      return true;
     }
   }
-  return false;
+  if (!mismatches.empty()) report_split_mismatch(evidence, paired, mismatches, diagnosis);
+  return !mismatches.empty();
 }
 
 // A collective that bypassed the framework on only some ranks shifts their spans, though NCCL is

@@ -95,22 +95,9 @@ bool explain_validation(const Evidence& evidence, const Side& side, const Side& 
   return true;
 }
 
-bool explain_extra_batch(const Evidence& evidence, const Side& ahead, const Side& behind,
-                         std::size_t position, Finding& finding) {
-  const Span* span = ahead.at(position);
-  if (span == nullptr || ahead.pass_before(position) == nullptr ||
-      behind.pass_before(position) != nullptr ||
-      purpose_of(evidence.catalog, span->stack) == Purpose::none) {
-    return false;
-  }
-  finding.notes.push_back(fmt::format("{} began forward pass #{}, which {} did not",
-                                      name_ranks(ahead.ranks), span->forwards,
-                                      name_ranks(behind.ranks)));
-  finding.help = {
-      {"give every rank the same number of batches, as DistributedSampler does, or "
-       "run the loop inside `with model.join():`"}};
-  return true;
-}
+constexpr const char* kSameBatches =
+    "give every rank the same number of batches, as DistributedSampler does, and let all leave the "
+    "loop together; or, with DDP, run it inside `with model.join():`";
 
 bool mentions_saving(const Catalog& catalog, Ref<Stack> stack) {
   const std::vector<Ref<Frame>>& frames = catalog[stack].frames;
@@ -131,7 +118,7 @@ void advise_on_extra_call(const Evidence& evidence, const Side& side, std::size_
   if (mentions_saving(evidence.catalog, span.stack)) {
     finding.help = {
         {"gathering or saving sharded state is a collective: call it on every rank, and "
-         "keep only the writing of the file under the test of the rank"}};
+         "keep only the use of the result under the test of the rank"}};
   } else if (signature.function == Function::barrier) {
     finding.help = {
         {"a barrier needs every rank of its group: move it out of the branch that only "
@@ -173,11 +160,9 @@ class Parting {
         explain_validation(evidence_, second, first, parted_, finding_)) {
       return;
     }
+    if (explain_usage_map(first, second) || explain_usage_map(second, first)) return;
     if (tokens_[0][parted_] == tokens_[1][parted_]) return compare_with_earlier_calls();
-    if (!explain_extra_batch(evidence_, first, second, parted_, finding_) &&
-        !explain_extra_batch(evidence_, second, first, parted_, finding_)) {
-      describe_slip();
-    }
+    if (!explain_left_loop(0) && !explain_left_loop(1)) describe_slip();
     if (are_all_ranks) consult_pattern();
   }
 
@@ -206,14 +191,65 @@ class Parting {
     return evidence_.catalog[span.operation].name + (location.empty() ? "" : " at " + location);
   }
 
+  // P8: with find_unused_parameters, each backward pass ends in an all_reduce of int32.
+  bool explain_usage_map(const Side& side, const Side& rest) {
+    const auto is_map = [&](const Span* span) {
+      const Signature& signature =
+          evidence_.catalog[span ? span->operation : Ref<Operation>{}].signature;
+      return signature.function == Function::all_reduce && signature.type == DataType::int32 &&
+             purpose_of(evidence_.catalog, span->stack) == Purpose::gradient_reduction;
+    };
+    const std::vector<const Span*>& others = rest.member.collectives;
+    if (!is_map(side.at(position_)) || side.at(position_)->forwards != 1 ||
+        std::any_of(others.begin(), others.end(), is_map))
+      return false;
+    finding_.notes.emplace_back(
+        "DDP makes this all_reduce of int32 only with find_unused_parameters or static_graph");
+    finding_.help = {{"construct DistributedDataParallel with the same options on every rank"}};
+    return true;
+  }
+
+  bool is_new(std::size_t side) const {
+    const std::vector<std::uint64_t>& others = tokens_[1 - side];
+    return std::count(others.begin(), others.end(), tokens_[side][parted_]) == 0;
+  }
+
+  // One side goes round the loop again, and the other does not. It may have left the loop, or make
+  // a call of its own inside it, and no tape tells those apart.
+  bool explain_left_loop(std::size_t side) {
+    const Side& ahead = *sides_[side];
+    const Side& behind = *sides_[1 - side];
+    const Span* span = ahead.at(parted_);
+    if (span == nullptr) return false;
+    const bool begins_pass = ahead.pass_before(parted_) != nullptr &&
+                             behind.pass_before(parted_) == nullptr &&
+                             purpose_of(evidence_.catalog, span->stack) != Purpose::none;
+    const bool repeats =
+        slip_ && slip_->is_first_longer == (side == 0) && parted_ == position_ && is_new(1 - side);
+    if (!begins_pass && !repeats) return false;
+    finding_.notes.push_back(
+        begins_pass ? fmt::format("{} began forward pass #{}, which {} had not",
+                                  name_ranks(ahead.ranks), span->forwards, name_ranks(behind.ranks))
+                    : fmt::format("{} began another round of a loop, with {}, which {} had not",
+                                  name_ranks(ahead.ranks), name_at(ahead, parted_),
+                                  name_ranks(behind.ranks)));
+    if (behind.at(parted_) == nullptr || !is_new(1 - side) ||
+        ahead.ranks.size() < behind.ranks.size()) {
+      finding_.help = {{kSameBatches}};
+      return true;
+    }
+    advise_on_extra_call(evidence_, behind, parted_, finding_);
+    finding_.help.push_back({fmt::format("or, if that {} comes after the loop: {}",
+                                         name_at(behind, parted_), kSameBatches)});
+    return true;
+  }
+
   void describe_slip() {
     for (std::size_t side = 0; side < 2; ++side) {
-      const std::vector<std::uint64_t>& others = tokens_[1 - side];
-      const bool is_its_own = std::count(others.begin(), others.end(), tokens_[side][parted_]) == 0;
       const bool is_the_extra = slip_
                                     ? slip_->is_first_longer == (side == 0)
                                     : sides_[side]->ranks.size() <= sides_[1 - side]->ranks.size();
-      if (is_its_own && is_the_extra && sides_[side]->at(parted_)) {
+      if (is_new(side) && is_the_extra && sides_[side]->at(parted_)) {
         advise_on_extra_call(evidence_, *sides_[side], parted_, finding_);
       }
     }
@@ -233,8 +269,8 @@ class Parting {
       candidate_.begins_at(*shorter.member.history, shorter.at(slip_->earliest)->begin);
       candidate_.begins_at(*longer.member.history, longer.at(slip_->earliest)->begin);
       finding_.help = {
-          {"make the call on every rank, even on one that has nothing to add, such as "
-           "an expert with no tokens: pass zeros; and give loops one length"}};
+          {"make the call on every rank, even on one that has nothing to add, as for a dropped "
+           "layer or an expert with no tokens; and give loops one length"}};
     }
     finding_.notes.push_back(std::move(note));
   }

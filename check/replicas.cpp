@@ -41,7 +41,7 @@ class LifeReader {
     std::uint64_t kind = 0;
     ReplicaLife life;
     bool has_optimizer = false;
-    Moment now;
+    SamplePoint now;
   };
   std::map<std::uint32_t, Model> models;
   std::vector<EventIndex> settings;
@@ -51,7 +51,7 @@ class LifeReader {
     return evidence_.groups.find(history_.id, group) == &group_;
   }
 
-  const Moment& moment_of(Model& model, EventIndex index) const {
+  const SamplePoint& moment_of(Model& model, EventIndex index) const {
     const std::size_t position = member_.position_at(index);
     if (position != model.now.collectives) model.now = {position};
     return model.now;
@@ -90,8 +90,8 @@ class LifeReader {
   void read(const Sample& event, EventIndex index) {
     const auto found = models.find(event.model);
     if (found == models.end() || !is_ours(event.group)) return;
-    const Moment now = moment_of(found->second, index);
-    unanswered_[index] = event.is_final ? Moment{now.collectives, true} : now;
+    const SamplePoint now = moment_of(found->second, index);
+    unanswered_[index] = event.is_final ? SamplePoint{now.collectives, true} : now;
   }
 
   void read(const Fingerprints& event, EventIndex /*index*/) {
@@ -103,7 +103,7 @@ class LifeReader {
     const auto subject = static_cast<std::size_t>(sample.subject);
     if (subject >= snapshots.size() || tensors.names.size() != event.values.size()) return;
     snapshots[subject]
-        .try_emplace(asked.mapped(), Snapshot{event.sample})
+        .try_emplace(asked.mapped(), SampleSet{event.sample})
         .first->second.parts.push_back({&tensors, &event.values});
   }
 
@@ -111,19 +111,19 @@ class LifeReader {
   const Group& group_;
   const Group::Member& member_;
   const History& history_;
-  std::map<EventIndex, Moment> unanswered_;
+  std::map<EventIndex, SamplePoint> unanswered_;
 };
 
 }  // namespace
 
-bool Snapshot::is_identical(const Snapshot& other) const {
+bool SampleSet::is_identical(const SampleSet& other) const {
   return std::equal(parts.begin(), parts.end(), other.parts.begin(), other.parts.end(),
                     [](const Part& one, const Part& another) {
                       return one.tensors == another.tensors && *one.values == *another.values;
                     });
 }
 
-Fingerprinted Snapshot::values() const {
+Fingerprinted SampleSet::values() const {
   Fingerprinted all;
   for (const Part& part : parts) {
     for (std::size_t at = 0; at < part.values->size(); ++at) {
@@ -133,7 +133,7 @@ Fingerprinted Snapshot::values() const {
   return all;
 }
 
-std::optional<std::uint64_t> Snapshot::value_of(Ref<Text> name) const {
+std::optional<std::uint64_t> SampleSet::value_of(Ref<Text> name) const {
   for (const Part& part : parts) {
     const std::vector<Ref<Text>>& names = part.tensors->names;
     const auto found = std::find(names.begin(), names.end(), name);
@@ -142,7 +142,7 @@ std::optional<std::uint64_t> Snapshot::value_of(Ref<Text> name) const {
   return std::nullopt;
 }
 
-const Snapshot* ReplicaLife::find(Subject subject, const Moment& moment) const {
+const SampleSet* ReplicaLife::find(Subject subject, const SamplePoint& moment) const {
   const auto found = of(subject).find(moment);
   return found == of(subject).end() ? nullptr : &found->second;
 }

@@ -55,6 +55,7 @@ struct Finding {
   std::optional<std::string> schedule;
   // False while ranks that are still running could change what it says.
   bool is_settled = true;
+  bool may_mend = false;  // if the job goes on, it may prove to have meant this
 };
 
 struct Report {

@@ -13,6 +13,13 @@
 namespace ranktape {
 namespace {
 
+void explain_sharing(Finding& finding) {
+  finding.notes = {"NCCL needs a GPU of its own for each rank of a communicator"};
+  finding.help = {
+      {"give each process its GPU before anything uses CUDA, as in "
+       "torch.cuda.set_device(int(os.environ[\"LOCAL_RANK\"]))"}};
+}
+
 // O1
 void report_shared_gpu(const Evidence& evidence, std::uint32_t communicator, Diagnosis& diagnosis) {
   std::map<std::uint64_t, std::vector<Party>> by_gpu;
@@ -40,10 +47,7 @@ void report_shared_gpu(const Evidence& evidence, std::uint32_t communicator, Dia
   finding.culprits = sorted(std::move(finding.culprits));
   finding.message =
       fmt::format("{} share a GPU within one communicator", name_ranks(finding.culprits));
-  finding.notes = {"NCCL needs a GPU of its own for each rank of a communicator"};
-  finding.help = {
-      {"give each process its GPU before anything uses CUDA, as in "
-       "torch.cuda.set_device(int(os.environ[\"LOCAL_RANK\"]))"}};
+  explain_sharing(finding);
 }
 
 void find_shared_gpus(const Evidence& evidence, Diagnosis& diagnosis) {
@@ -59,6 +63,71 @@ void find_shared_gpus(const Evidence& evidence, Diagnosis& diagnosis) {
   }
   for (const std::uint32_t communicator : failed)
     report_shared_gpu(evidence, communicator, diagnosis);
+}
+
+// The GPU of the first tensor that the rank gave to a collective.
+std::optional<std::pair<std::string, const Span*>> first_gpu(const Catalog& catalog,
+                                                             const Group::Member& member,
+                                                             const Group& group,
+                                                             const Groups& groups) {
+  for (const Span& span : member.history->spans) {
+    const Operation& operation = catalog[span.operation];
+    if (groups.find(member.history->id, operation.group) != &group || operation.inputs.empty())
+      continue;
+    const std::string& device = catalog[operation.inputs.front()].device;
+    if (device.starts_with("cuda:")) return {{device, &span}};
+  }
+  return std::nullopt;
+}
+
+// PyTorch may pick each rank's GPU for the communicator by itself. A rank whose tensors are on
+// another's GPU then fails before NCCL sees them.
+void find_borrowed_gpus(const Evidence& evidence, const Group& group, Diagnosis& diagnosis) {
+  struct User {
+    const History* history;
+    const Span* span;
+  };
+  std::map<std::tuple<std::string, std::string, std::string>, std::vector<User>> by_gpu;
+  for (const Group::Member& member : group.members) {
+    const auto gpu =
+        member.history ? first_gpu(evidence.catalog, member, group, evidence.groups) : std::nullopt;
+    if (!gpu) continue;
+    const Process& process = member.history->tape().process;
+    std::string mask;
+    for (const Setting& setting : process.environment) {
+      if (setting.name == "CUDA_VISIBLE_DEVICES") mask = setting.value;
+    }
+    by_gpu[{process.host, mask, gpu->first}].push_back({member.history, gpu->second});
+  }
+  Candidate* candidate = nullptr;
+  for (const auto& [gpu, users] : by_gpu) {
+    const std::string& device = std::get<2>(gpu);
+    const auto was_refused = [&](const User& user) {
+      const History& history = *user.history;
+      return user.span->raised && history.exception && &history.spans.back() == user.span &&
+             evidence.catalog[history.at(*history.exception).as<Exception>()->message].value.find(
+                 device) != std::string::npos;
+    };
+    if (users.size() < 2 || std::none_of(users.begin(), users.end(), was_refused)) continue;
+    if (candidate == nullptr) candidate = &diagnosis.add("duplicate-device");
+    Finding& finding = candidate->finding;
+    Ranks ranks;
+    for (const User& user : users) {
+      ranks.push_back(user.history->rank());
+      if (was_refused(user)) finding.culprits.push_back(ranks.back());
+      candidate->begins_at(*user.history, user.span->begin);
+      add_site(finding, evidence, evidence.view(*user.history, *user.span),
+               "with a tensor on " + device, true);
+    }
+    if (finding.message.empty()) {
+      finding.message = fmt::format("{} keep their tensors on the same GPU, {}",
+                                    name_ranks(sorted(ranks)), device);
+    }
+  }
+  if (candidate == nullptr) return;
+  candidate->finding.culprits = sorted(std::move(candidate->finding.culprits));
+  candidate->finding.is_settled = false;
+  explain_sharing(candidate->finding);
 }
 
 struct Claim {
@@ -185,6 +254,7 @@ void find_rival_groups(const Evidence& evidence, Diagnosis& diagnosis) {
 void find_setup_faults(const Evidence& evidence, Diagnosis& diagnosis) {
   find_rival_groups(evidence, diagnosis);
   find_shared_gpus(evidence, diagnosis);
+  for (const Group& group : evidence.groups.all()) find_borrowed_gpus(evidence, group, diagnosis);
 }
 
 void find_refused_calls(const Evidence& evidence, Diagnosis& diagnosis) {

@@ -33,6 +33,9 @@ struct Trainer {
   std::int32_t rank = 0;
   const History* history = nullptr;
   std::vector<Pass> passes;
+  // For each optimizer step: how many collectives came before it, and how many passes.
+  std::vector<std::pair<std::size_t, std::size_t>> steps;
+  bool has_moved_on = false;  // it has ended, or is in some call that reduces no gradients
 };
 
 Trainer trainer_of(const Evidence& evidence, const Group::Member& member, std::size_t position) {
@@ -49,6 +52,8 @@ Trainer trainer_of(const Evidence& evidence, const Group::Member& member, std::s
       if (!input->is_grad_enabled) continue;
       passes.push_back({number, index, input, user_path(evidence.catalog, input->stack),
                         input->syncs_gradients ? Fate::no_backward : Fate::unsynced});
+    } else if (history.at(index).as<OptimizerStep>() != nullptr) {
+      trainer.steps.emplace_back(member.position_at(index), passes.size());
     } else if (history.at(index).as<BackwardBegin>() && !passes.empty() &&
                passes.back().fate == Fate::no_backward) {
       passes.back().fate = Fate::unreached;
@@ -63,12 +68,13 @@ Trainer trainer_of(const Evidence& evidence, const Group::Member& member, std::s
       std::prev(next)->fate = Fate::reduced;
     }
   }
+  const Purpose purpose = has_arrived
+                              ? purpose_of(evidence.catalog, member.collectives[position]->stack)
+                              : Purpose::none;
+  trainer.has_moved_on =
+      has_arrived ? purpose != Purpose::gradient_reduction : history.exit_status.has_value();
   // A rank that is inside its latest pass, or has yet to arrive, may still reduce it.
-  const bool is_inside = has_arrived && !passes.empty() && [&] {
-    const Ref<Stack> stack = member.collectives[position]->stack;
-    const Purpose purpose = purpose_of(evidence.catalog, stack);
-    return purpose == Purpose::buffer_sync || purpose == Purpose::bucket_rebuild;
-  }();
+  const bool is_inside = purpose == Purpose::buffer_sync || purpose == Purpose::bucket_rebuild;
   if (!passes.empty() && passes.back().fate != Fate::reduced &&
       (is_inside || (!has_arrived && !history.exit_status))) {
     passes.back().fate = Fate::open;
@@ -84,6 +90,21 @@ void drop_private_passes(std::vector<Trainer>& trainers) {
   }
   for (Trainer& trainer : trainers) {
     std::erase_if(trainer.passes, [&](const Pass& pass) { return users[pass.site].size() < 2; });
+  }
+}
+
+// Ranks that step together after different numbers of micro-batches mean their windows to differ.
+void drop_uneven_windows(std::vector<Trainer>& trainers) {
+  const auto& first = trainers.front().steps;
+  const bool are_uneven =
+      std::any_of(trainers.begin(), trainers.end(), [&](const Trainer& trainer) {
+        const auto [own, other] =
+            std::mismatch(trainer.steps.begin(), trainer.steps.end(), first.begin(), first.end());
+        return own != trainer.steps.end() && other != first.end() && own->first == other->first;
+      });
+  for (Trainer& trainer : trainers) {
+    std::erase_if(trainer.passes,
+                  [&](const Pass& pass) { return are_uneven && pass.fate == Fate::unsynced; });
   }
 }
 
@@ -134,9 +155,21 @@ bool explain_by_passes(const Evidence& evidence, const Group& group, std::size_t
   for (const Group::Member& member : group.members) {
     if (member.history != nullptr) trainers.push_back(trainer_of(evidence, member, position));
   }
+  drop_uneven_windows(trainers);
   drop_private_passes(trainers);
   std::vector<Lapse> lapses = find_lapses(trainers);
-  if (lapses.empty()) return false;
+  // A lapse can be harmless. It explains this only if the ranks that have run out of reductions
+  // are all ranks that left one out.
+  const auto has_lapsed = [&](const Trainer& trainer) {
+    return std::any_of(lapses.begin(), lapses.end(),
+                       [&](const Lapse& lapse) { return lapse.trainer == &trainer; });
+  };
+  if (std::none_of(trainers.begin(), trainers.end(),
+                   [](const Trainer& each) { return each.has_moved_on; }) ||
+      std::any_of(trainers.begin(), trainers.end(),
+                  [&](const Trainer& each) { return each.has_moved_on && !has_lapsed(each); })) {
+    return false;
+  }
 
   const Pass& first = *lapses.front().pass;
   const bool is_window = first.fate == Fate::unsynced;
@@ -165,9 +198,7 @@ bool explain_by_passes(const Evidence& evidence, const Group& group, std::size_t
     finding.help = {
         {"enter no_sync for the same micro-batches on every rank; look for a window "
          "that depends on the rank's own data, or on its number of batches"}};
-    // Either side may be the one that is off, so this is for a majority to say.
-    const std::size_t count = cause.culprits.size();
-    if (2 * count < group.members.size()) finding.culprits = sorted(cause.culprits);
+    // Either side may be the one that is off, so the vote stands.
     return true;
   }
   finding.notes.push_back(fmt::format(

@@ -204,7 +204,7 @@ std::vector<std::string> cells_of(const GroupStatus& group) {
   const std::string wait =
       group.wait.empty()
           ? "-"
-          : fmt::format("{}, {}", shortened(group.wait, kCellWidthMax), duration(group.waited_us));
+          : fmt::format("{} ({})", shortened(group.wait, kCellWidthMax), duration(group.waited_us));
   return {shortened(group.name, kCellWidthMax),
           shortened(rank_list(group.members), kCellWidthMax / 2),
           done,

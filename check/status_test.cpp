@@ -27,7 +27,7 @@ TEST(Status, CountsWhatAllMembersHaveEntered) {
   const Status later = status_of(job.trace, job.now_us() + 45 * kSecondUs);
   EXPECT_TRUE(later.groups[0].is_held_up());
   EXPECT_THAT(render_groups(later.groups, 24),
-              ContainsRegex("default +0-2 +60 +0.0 +0, 2 for 1, 45 s +barrier train.py:61\n"));
+              ContainsRegex("default +0-2 +60 +0.0 +0, 2 for 1 .45 s. +barrier train.py:61\n"));
 }
 
 TEST(Status, AJobThatIsOverWaitsNoLonger) {
@@ -37,7 +37,7 @@ TEST(Status, AJobThatIsOverWaitsNoLonger) {
   job.exit(job.all);
   const Status status = status_of(job.trace, job.now_us() + 1000 * kSecondUs);
   EXPECT_EQ(status.headline, "2 of 2 ranks recorded, all ended");
-  EXPECT_THAT(render_groups(status.groups, 24), HasSubstr("0 for 1, 7 s"));
+  EXPECT_THAT(render_groups(status.groups, 24), HasSubstr("0 for 1 (7 s)"));
 }
 
 TEST(Status, HundredsOfGroupsFitAScreenWithTheWaitingOnesFirst) {

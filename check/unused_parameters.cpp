@@ -114,9 +114,26 @@ void find_unmet_waits(const Evidence& evidence, const Group& group, Diagnosis& d
   finding.notes = {
       "DDP reduces a bucket only once all its parameters have a gradient, so these never were "
       "reduced; a rank that did use them waits, or pairs its bucket with another call"};
+  const std::vector<Ref<Text>>& names = omissions.front().parameters;
+  if (std::any_of(names.begin(), names.end(), [&](Ref<Text> name) {
+        return evidence.catalog[name].value.ends_with(" (replaced)");
+      })) {
+    finding.help = {
+        {"wrap the model again after replacing a layer: DDP waits for the old parameters, and does "
+         "not reduce the new ones"}};
+    return;
+  }
   finding.help = {{"pass find_unused_parameters=True to DistributedDataParallel"},
                   {"or make the loss depend on every trained parameter, as by adding 0 * "
                    "output.sum(); freeze those that are never used before wrapping"}};
+}
+
+bool is_fsdp_reduction(const Catalog& catalog, const Span& span) {
+  const std::vector<Ref<Frame>>& frames = catalog[span.stack].frames;
+  return has_reduction(catalog[span.operation].signature.function) &&
+         std::any_of(frames.begin(), frames.end(), [&](Ref<Frame> frame) {
+           return catalog[frame].function.ends_with("post_backward");
+         });
 }
 
 // FSDP reduces the gradients that there are, laid end to end, so ranks must lack the same ones.
@@ -139,23 +156,22 @@ void find_uneven_omissions(const Evidence& evidence, const Group& group, Diagnos
     }
   }
   for (auto& [position, known] : by_position) {
-    // Only a rank that has made the collective, or has ended, has said all that it left out.
+    // Only a rank that is reducing there shows that it has a gradient.
     std::vector<Omission> heard;
-    for (const Group::Member& member : group.members) {
-      if (member.collectives.size() <= position &&
-          !(member.history && member.history->exit_status == 0))
-        continue;
-      heard.push_back(known.contains(&member) ? known[&member] : Omission{member.history->rank()});
-    }
     std::map<Ref<Text>, std::size_t> counts;
-    for (Omission& each : heard) {
+    std::size_t reducers = 0;
+    for (const Group::Member& member : group.members) {
+      const bool is_reducing = position < member.collectives.size() &&
+                               is_fsdp_reduction(evidence.catalog, *member.collectives[position]);
+      reducers += is_reducing ? 1 : 0;
+      if (!known.contains(&member)) continue;
+      Omission& own = heard.emplace_back(known[&member]);
       std::set<Ref<Text>> seen;
-      std::erase_if(each.parameters, [&](Ref<Text> name) { return !seen.insert(name).second; });
-      for (const Ref<Text> name : each.parameters) ++counts[name];
+      std::erase_if(own.parameters, [&](Ref<Text> name) { return !seen.insert(name).second; });
+      for (const Ref<Text> name : own.parameters) counts[name] += is_reducing ? 1 : 0;
     }
-    const std::size_t everyone = heard.size();
     std::erase_if(heard, [&](Omission& each) {
-      std::erase_if(each.parameters, [&](Ref<Text> name) { return counts[name] == everyone; });
+      std::erase_if(each.parameters, [&](Ref<Text> name) { return counts[name] == reducers; });
       return each.parameters.empty();
     });
     if (heard.empty()) continue;

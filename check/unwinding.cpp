@@ -30,13 +30,16 @@ void explain_by_unwinding(const Evidence& evidence, Candidate& candidate) {
                                    name_ranks(cause.culprits), catalog[first->type].value,
                                    first_line(catalog[first->message].value)));
   finding.sites.insert(finding.sites.begin(), cause.sites.begin(), cause.sites.end());
-  // An exception may be a job's ordinary way, so it settles a tie, and overrules no majority.
-  if (!finding.culprits.empty() && finding.culprits != cause.culprits) return;
+  // An exception may be a job's ordinary way, so it settles a tie, and against a vote proves
+  // nothing.
   std::erase(finding.notes, kNoMajorityNote);
-  finding.culprits = std::move(cause.culprits);
-  finding.help = {
+  const bool is_contested = !finding.culprits.empty() && finding.culprits != cause.culprits;
+  finding.culprits = is_contested ? Ranks{} : std::move(cause.culprits);
+  if (!is_contested) finding.help.clear();
+  finding.help.insert(
+      finding.help.begin(),
       {"mend that exception, and keep collectives out of clean-up code that one rank "
-       "can reach alone"}};
+       "can reach alone"});
 }
 
 }  // namespace ranktape

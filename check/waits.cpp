@@ -137,7 +137,7 @@ void add_key_waits(const Evidence& evidence, std::vector<Wait>& waits) {
       wait.waiters.push_back({.history = history,
                               .index = index,
                               .rank = history->rank(),
-                              .name = "a wait in the store",
+                              .name = "the store",
                               .stack = asked->stack});
       wait.is_open_to_strangers |= !asked->is_jobs_own;
     }
@@ -242,6 +242,17 @@ std::vector<Wait> collect_waits(const Evidence& evidence) {
   add_key_waits(evidence, waits);
   add_past_waits(evidence, waits);
   return waits;
+}
+
+Ranks ranks_awaiting_messages_of(const Evidence& evidence, std::int32_t rank) {
+  Ranks ranks;
+  for (const Absence& absence : evidence.standstill.absences) {
+    if (absence.meeting.kind != MeetingKind::message) continue;
+    const Wait wait = from_absence(evidence, absence);
+    if (wait.is_message && wait.missing_ranks() == Ranks{rank})
+      ranks.push_back(wait.waiters.front().rank);
+  }
+  return sorted(std::move(ranks));
 }
 
 void add_waiters(const Evidence& evidence, const Wait& wait, Candidate& candidate,

@@ -38,6 +38,9 @@ struct Wait {
 
 std::vector<Wait> collect_waits(const Evidence& evidence);
 
+// Those with a send to the rank, or a receive from it, that it has not met.
+Ranks ranks_awaiting_messages_of(const Evidence& evidence, std::int32_t rank);
+
 // Says what the waiters wait in, and adds their lines to the finding.
 void add_waiters(const Evidence& evidence, const Wait& wait, Candidate& candidate,
                  bool with_lines = true);

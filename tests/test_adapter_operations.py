@@ -38,15 +38,15 @@ def test_torchrun_itself_leaves_no_tape(recorded):
 def test_a_rank_says_who_it_is_before_it_waits(tapes):
     tape = tapes[1]
     assert kinds(tape[:6]) == [
+        "Library",
+        "Library",
         "Identity",
-        "Library",
-        "Library",
         "GroupJoin",
         "CommCreate",
         "Return",
     ]
-    assert (tape[0]["own_rank"], tape[0]["world_size"]) == (1, 2)
-    assert [event["name"] for event in tape[1:3]] == ["python", "torch"]
+    assert (tape[2]["own_rank"], tape[2]["world_size"]) == (1, 2)
+    assert [event["name"] for event in tape[:2]] == ["python", "torch"]
     assert tape[3]["definition"] == {
         "name": "0",
         "description": "default_pg",

@@ -9,6 +9,12 @@ AFTERWARDS = {
     "constant_loss": ("unmatched-call", [2], "reached none of the model's parameters"),
     "window_differs": ("unmatched-call", [0], "rank 0 ran forward pass #4 under no_sync"),
     "metric_on_one_rank": ("unmatched-call", [0], "out of step from collective #6 on"),
+    "extra_batch_beside_uneven_windows": ("unmatched-call", [0], "the same number of batches"),
+    "barrier_beside_an_unused_head": ("collective-mismatch", [1], "a barrier needs every rank"),
+    "expert_idle_on_one_rank": ("unused-parameters", [2], "1.weight and 1.bias got no gradient"),
+    "raises_after_a_caught_timeout": ("rank-exception", [0], "ValueError: bad sample"),
+    "buffer_grows": ("collective-mismatch", [1], "buffer cache is float32[5]"),
+    "terminated_alone": ("rank-killed", [2], "was ended by SIGTERM"),
     "exits_early": ("rank-exited", [1], "exited with status 3"),
     "crashes": ("rank-killed", [2], "crashed with SIGSEGV"),
 }
@@ -71,6 +77,12 @@ def test_a_hang_is_diagnosed_while_the_job_runs(run_live, name):
     expect(finding, *expected)
 
 
+def test_tensors_on_one_gpu_are_named_as_that(run_live):
+    (finding,) = run_live(["sim", "--gpus", 3], "all_on_one_gpu", 1)["findings"]
+    assert finding["code"] == "duplicate-device"
+    assert {1, 2} <= set(finding["culprits"])
+
+
 def test_a_cycle_is_the_jobs_if_a_gpus_host_would_block_too(run_live):
     (finding,) = run_live(["sim", "--gpus", 3], "groups_in_another_order", 1)["findings"]
     assert (finding["code"], finding["culprits"]) == ("deadlock", [0])
@@ -81,5 +93,20 @@ def test_a_cycle_that_a_gpus_host_would_run_through_is_not(run_live):
     assert [finding["code"] for finding in report["findings"]] == ["simulator-limit"]
 
 
-def test_a_wait_that_another_thread_will_end_is_no_deadlock(run_live):
-    assert run_live(["record"], "key_set_by_a_thread", 0)["verdict"] == "clean"
+@pytest.mark.parametrize("name", ["key_set_by_a_thread", "barrier_joined_by_a_thread"])
+def test_a_wait_that_a_timeout_or_another_thread_will_end_is_no_deadlock(run_live, name):
+    assert run_live(["record"], name, 0)["verdict"] == "clean"
+
+
+def test_a_rank_that_is_stuck_before_it_joins_is_found(ranktape, torchrun, tmp_path, check):
+    script = tmp_path / "late.py"
+    script.write_text(
+        "import os, threading, torch\n"
+        "if os.environ['RANK'] == '1':\n"
+        "    threading.Event().wait()  # fault\n"
+        "torch.distributed.init_process_group('gloo')\n"
+    )
+    wrapper = ["record", "--hang-after", 4, "--stop-on-error", "-o", "trace", "--"]
+    run = ranktape(*wrapper, *torchrun(2, script), expect=1, timeout=60)
+    (finding,) = check(run.folder / "trace")["findings"]
+    expect(finding, "rank-stalled", [1], "had not reached group creation")

@@ -20,6 +20,11 @@ FAULTS = {
     "weights_on_one_rank": (DRIFT, [0], "only rank 0 loaded weights"),
     "step_skipped": (DRIFT, [1, 2], "ranks 1-2 skipped a step"),
     "clamped_on_one_rank": (DRIFT, [2], "after optimizer step #2: parameters were changed"),
+    "clamped_beside_a_harmless_load": (DRIFT, [2], "parameters were changed on their own"),
+    "clamped_after_the_last_sample": (DRIFT, [1], "between optimizer step #59 and #70"),
+    "optimizer_lacks_a_layer": (DRIFT, [1], "optimizers hold different parameters"),
+    "step_repeated": (DRIFT, [1], "rank 1 took an extra step"),
+    "unfrozen_after_wrapping": (DRIFT, [], "at optimizer step #3: gradients were never reduced"),
     "replicas_seeded_apart": (DRIFT, [], "they did not start equal"),
     "head_unused": ("unused-parameters", [0, 1, 2], "spare.weight got no gradient on any rank"),
 }
@@ -32,6 +37,8 @@ CORRECT = [
     "local_sgd",
     "reduced_by_hand",
     "exported_on_one_rank",
+    "calibrated_on_one_rank",
+    "evaluated_apart",
     "tuned_apart_afterwards",
     "two_backward_passes",
     "offloaded_state",
@@ -46,7 +53,7 @@ def run_jobs(forked_jobs):
 
 @pytest.fixture(scope="module")
 def on_gloo(run_jobs):
-    return run_jobs(["record"], [*FAULTS, *CORRECT])
+    return run_jobs(["record"], [*FAULTS, *CORRECT, "adapted_apart"])
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +77,10 @@ def test_a_fault_is_found_with_its_cause(on_gloo, name):
 @pytest.mark.parametrize("name", CORRECT)
 def test_a_correct_job_is_clean(on_gloo, name):
     assert (on_gloo.findings[name], on_gloo.unknowns[name]) == ([], [])
+
+
+def test_a_new_optimizer_that_bypasses_the_wrapper_is_only_a_warning(on_gloo):
+    assert [finding["severity"] for finding in on_gloo.findings["adapted_apart"]] == ["warning"]
 
 
 def test_every_job_ran_to_its_end(on_gloo, on_gpus):

@@ -109,7 +109,7 @@ def test_watch_reports_a_hang_and_leaves_the_job_alone(start, ring, ranktape):
     with start(*ring("stall")) as job:
         result = ranktape("watch", "trace", "--hang-after", 1, cwd=job.folder, expect=1)
         assert result.stdout.startswith("error[rank-stalled]: rank 1 ")
-        assert re.search(r"0, 2 for 1, \d+ s +all_reduce ring.cpp:\d+", result.stderr)
+        assert re.search(r"0, 2 for 1 \(\d+ s\) +all_reduce ring.cpp:\d+", result.stderr)
         now = ranktape("watch", "trace", "--once", cwd=job.folder, expect=3)
         assert "0, 2 for 1" in now.stderr
         assert job.is_running()

@@ -13,8 +13,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A send that NCCL buffers finishes within this, so it is the least wait when all ranks stand.
-constexpr auto kRestingTime = 500ms;
+// When all ranks stand: time for a send that NCCL buffers to finish, and for the first sightings.
+constexpr auto kRestingTime = 1s;
 constexpr auto kTellingTime = 1s;
 constexpr auto kSettlingTime = 4s;
 // Each check holds the whole trace in memory, which the job may need more.
@@ -25,6 +25,13 @@ bool is_certain_error(const Finding& finding) {
 }
 
 }  // namespace
+
+std::string first_news(const Report& report) {
+  const Finding& first = report.findings.front();
+  return "found " + first.code + ": " + first.message +
+         (first.may_mend ? "; the report follows unless they agree again in a few seconds"
+                         : "; the report follows once the other ranks have caught up");
+}
 
 std::optional<Report> Follower::poll() {
   const auto check_once = [&] {
@@ -47,7 +54,8 @@ std::optional<Report> Follower::judge() {
   if (!faulty_since_) faulty_since_ = checked_at_;
   // Only a check that found the error again counts as time passed.
   const auto age = checked_at_ - *faulty_since_;
-  has_settled_ = error->is_settled || age >= (report_->is_at_rest ? kRestingTime : kSettlingTime);
+  has_settled_ = error->is_settled ||
+                 age >= (report_->is_at_rest && !error->may_mend ? kRestingTime : kSettlingTime);
   if (!has_settled_ && Pace::Clock::now() - *faulty_since_ >= kTellingTime && age < kTellingTime)
     hurry();
   return has_settled_ || age >= kTellingTime ? report_ : std::nullopt;

@@ -32,6 +32,9 @@ class Pace {
   Clock::time_point due_;
 };
 
+// One line about a report that has not settled.
+std::string first_news(const Report& report);
+
 class Follower {
  public:
   Follower(std::filesystem::path trace, std::optional<double> hang_after_seconds)

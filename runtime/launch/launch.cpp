@@ -134,17 +134,18 @@ class Launch {
 
   void act_on(const Report& report) {
     const Finding& first = report.findings.front();
-    if (!is_virtual() && !options_.stops_on_error) {
+    const bool stops = is_virtual() || options_.stops_on_error;
+    if (!follower_->has_settled() && (stops || first.may_mend)) {
+      if (!std::exchange(has_told_, true)) say(first_news(report));
+    } else if (!stops) {
+      if (first.may_mend && std::exchange(has_printed_, true)) return;
       say("the job is still running, but it has a fault:");
       print(report);
-      follower_.reset();
-    } else if (follower_->has_settled()) {
+      if (!first.may_mend) follower_.reset();
+    } else {
       const JobStop hang = has_met_limit() ? *virtual_watch_->limit() : JobStop{StopReason::hang};
       const JobStop end = follower_->is_hang() ? hang : JobStop{StopReason::fault};
       stop(end.reason, end.detail);
-    } else if (!std::exchange(has_told_, true)) {
-      say(fmt::format("found {}: {}; the report follows once the other ranks have caught up",
-                      first.code, first.message));
     }
   }
 
@@ -233,6 +234,7 @@ class Launch {
   std::optional<StopReason> stop_reason_;
   bool has_stopped_job_ = false;
   bool has_told_ = false;
+  bool has_printed_ = false;
 };
 
 }  // namespace

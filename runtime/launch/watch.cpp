@@ -69,10 +69,12 @@ class Watch {
     Pace ending(kRefresh);
     for (;;) {
       std::optional<Report> report = follower_.poll();
-      if (report) {
+      news_ = report && !follower_.has_settled() ? first_news(*report) : "";
+      if (report && news_.empty()) {
         show(follower_.trace(), true);
         return *report;
       }
+      report.reset();
       ending.run_if_due([&] { report = report_if_ended(); });
       if (report) return *report;
       showing.run_if_due([&] { show(follower_.trace(), false); });
@@ -111,7 +113,9 @@ class Watch {
 
   void show(const Trace* trace, bool is_last) {
     if (trace != nullptr && !trace->tapes.empty()) {
-      display_.show(status_of(*trace, now_us()), is_last);
+      auto status = status_of(*trace, now_us());
+      if (!news_.empty() && !is_last) status.headline = news_;
+      display_.show(status, is_last);
     } else if (!tapes_in(options_.folder).empty()) {
       display_.show({"waiting for the trace to be read, or for its job to end"}, is_last);
     } else {
@@ -169,6 +173,7 @@ class Watch {
   const std::string host_ = describe_this_process().host;
   Follower follower_;
   StatusDisplay display_;
+  std::string news_;  // of a fault whose report has not settled
   std::uint64_t last_event_us_ = 0;
   Clock::time_point quiet_since_;
 };

@@ -3,6 +3,8 @@
 A comment `# fault` marks a line that the report must cite.
 """
 
+import contextlib
+import datetime
 import os
 import signal
 import sys
@@ -10,9 +12,11 @@ import threading
 import time
 
 import torch
+import torch._dynamo  # DDP imports it, and once is enough
 import torch.distributed as dist
 from forked_jobs import DEVICE, TIMEOUT, main, only_if
 from torch import nn
+from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 
@@ -63,10 +67,54 @@ def metric_on_one_rank(rank):
         reduce(1)
 
 
+def extra_batch_beside_uneven_windows(rank):
+    model = DDP(nn.Linear(4, 2).to(DEVICE))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for _ in range(4 if rank == 0 else 3):
+        for left in reversed(range(2 if rank == 2 else 1)):
+            with only_if(left, model.no_sync()):
+                model(batch()).sum().backward()  # fault
+        optimizer.step()
+
+
+def barrier_beside_an_unused_head(rank):
+    class Heads(nn.ModuleList):
+        def forward(self, batch):
+            return self[0](batch).sum()
+
+    loss = fully_shard(Heads([nn.Linear(4, 3), nn.Linear(4, 3)]).to(DEVICE))(batch())
+    if rank == 1:
+        dist.barrier(async_op=True)  # fault
+        os._exit(0)
+    loss.backward()
+
+
+def expert_idle_on_one_rank(rank):
+    class Experts(nn.ModuleList):
+        def forward(self, batch):
+            return sum(expert(batch).sum() for expert in self[: 1 if rank == 2 else 2])
+
+    model = fully_shard(Experts([nn.Linear(4, 3), nn.Linear(4, 3)]).to(DEVICE))
+    model(batch()).backward()  # fault
+
+
+def buffer_grows(rank):
+    model = DDP(nn.BatchNorm1d(4).to(DEVICE))
+    model.module.register_buffer("cache", torch.ones(2, device=DEVICE))
+    model(batch()).sum().backward()
+    if rank == 1:
+        model.module.cache = torch.ones(5, device=DEVICE)  # fault
+    model(batch()).sum().backward()
+
+
 def group_skipped(rank):
     if rank < 2:
         dist.new_group([2], timeout=TIMEOUT)
     reduce(group=dist.new_group([0, 1, 2], timeout=TIMEOUT))  # fault
+
+
+def all_on_one_gpu(rank):
+    dist.all_reduce(torch.ones(4, device="cuda:0"))
 
 
 # ---- Ranks that are elsewhere ----
@@ -89,10 +137,27 @@ def two_raise(rank):
     reduce()
 
 
+def raises_after_a_caught_timeout(rank):
+    reduce()
+    if rank == 0:
+        with contextlib.suppress(RuntimeError):
+            store().wait(["stop"], datetime.timedelta(seconds=0.6))
+        raise ValueError("bad sample")  # fault
+    reduce()
+
+
 def crashes(rank):
     reduce()
     if rank == 2:
         os.kill(os.getpid(), signal.SIGSEGV)  # fault
+    reduce()
+
+
+def terminated_alone(rank):
+    dist.barrier()  # fault
+    if rank == 2:
+        time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGTERM)
     reduce()
 
 
@@ -163,13 +228,27 @@ def backward_against_another_group(rank):
 
 
 def key_set_by_a_thread(rank):
-    """Correct, though every main thread waits."""
+    """Correct, though every main thread waits, twice."""
+    reduce()
+    if rank == 2:
+        with contextlib.suppress(RuntimeError):
+            store().wait(["stop"], datetime.timedelta(seconds=3))
     reduce()
     if rank == 0:
         threading.Timer(3, store().set, ("address", "here")).start()
     if rank == 1:
         store().get("address")
     reduce()
+
+
+def barrier_joined_by_a_thread(rank):
+    """Correct too."""
+    other = dist.new_group()
+    if rank == 1:
+        threading.Timer(2.5, dist.barrier, (other,)).start()
+    else:
+        dist.barrier(other)
+    dist.barrier()
 
 
 main(globals())

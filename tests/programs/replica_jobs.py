@@ -155,6 +155,53 @@ def clamped_on_one_rank(rank):
             model.module[0].bias.data.clamp_(-0.01, 0.01)
 
 
+def clamped_beside_a_harmless_load(rank):
+    model, optimizer = set_up()
+    for step in range(3):
+        optimizer.zero_grad()
+        loss_of(model).backward()
+        optimizer.step()  # fault
+        if rank == 0:
+            model.load_state_dict(model.state_dict())
+        if (rank, step) == (2, 1):
+            model.module[0].bias.data.zero_()
+
+
+def clamped_after_the_last_sample(rank):
+    model, optimizer = set_up()
+    for step in range(70):
+        optimizer.zero_grad()
+        loss_of(model).backward()
+        optimizer.step()  # fault
+        if (rank, step) == (1, 67):
+            model.module[0].bias.data.zero_()
+
+
+def optimizer_lacks_a_layer(rank):
+    model = DDP(network())
+    held = (model.module[2] if rank == 1 else model).parameters()
+    optimizer = torch.optim.SGD(held, 0.1)  # fault
+    train(model, optimizer, 3)
+
+
+def step_repeated(rank):
+    model, optimizer = set_up()
+    train(model, optimizer, 2)
+    if rank == 1:
+        optimizer.step()  # fault
+    train(model, optimizer, 1)
+
+
+def unfrozen_after_wrapping(rank):
+    inner = network()
+    inner[0].requires_grad_(False)
+    model = DDP(inner)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    train(model, optimizer, 2)
+    inner[0].requires_grad_(True)  # fault
+    train(model, optimizer, 2)
+
+
 def replicas_seeded_apart(rank):
     mesh = init_device_mesh(DEVICE, (3, 1), mesh_dim_names=("replicate", "shard"))
     model = fully_shard(network(), mesh=mesh)  # fault
@@ -223,6 +270,8 @@ def sharded_by_hand(rank):
         train(model, optimizer, 1)
         for index, parameter in enumerate(parameters):
             dist.broadcast(parameter.data, index % 3)
+    if rank == 0:
+        parameters[0].data.zero_()
 
 
 def local_sgd(rank):
@@ -247,11 +296,23 @@ def exported_on_one_rank(rank):
     model, optimizer = set_up(torch.optim.Adam)
     train(model, optimizer, 40)
     if rank == 0:
-        loss_of(model.module).backward()
+        model.zero_grad(set_to_none=False)
         for parameter in model.parameters():
             parameter.data.mul_(0.5)
-    elif rank == 1:
+
+
+def calibrated_on_one_rank(rank):
+    model, optimizer = set_up()
+    train(model, optimizer, 3)
+    if rank == 1:
         train(model.module, optimizer, 2)
+    dist.barrier()
+
+
+def evaluated_apart(rank):
+    model = DDP(network())
+    model.module.load_state_dict(network().state_dict())
+    loss_of(model.module).backward()
 
 
 def tuned_apart_afterwards(rank):
@@ -259,6 +320,12 @@ def tuned_apart_afterwards(rank):
     train(model, optimizer, 2)
     model = model.module
     train(model, torch.optim.SGD(model.parameters(), 0.1), 2)
+
+
+def adapted_apart(rank):
+    model, optimizer = set_up()
+    train(model, optimizer, 2)
+    train(model.module, torch.optim.SGD(model.parameters(), 0.1), 2)
 
 
 def two_backward_passes(rank):
