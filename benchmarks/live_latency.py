@@ -18,7 +18,8 @@ REPEATS = 3
 JOB = """
 import datetime, os, sys, time, torch, torch.distributed as dist
 rank = int(os.fork() == 0)
-dist.init_process_group("gloo", f"file://{os.getcwd()}/store", datetime.timedelta(minutes=1), 2, rank)
+patience = datetime.timedelta(minutes=1)
+dist.init_process_group("gloo", f"file://{os.getcwd()}/store", patience, 2, rank)
 for _ in range(int(sys.argv[1])):
     dist.all_reduce(torch.ones(1))
 os.write(2, f"diverging at {time.time()}\\n".encode())

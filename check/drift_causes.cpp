@@ -93,11 +93,10 @@ class CauseFinder {
   DriftCause find() const {
     const bool is_final = onset_.differed.is_final;
     // After training, one rank may well export averaged or pruned weights, or train on by itself.
-    const DriftCause none{Kind::after_training};
-    if (is_final && (one_.is_disturbed || other_.is_disturbed)) return none;
+    if (is_final && (one_.is_disturbed || other_.is_disturbed)) return no_fault();
     // A sharded optimizer holds only its share, and spreads the results after each step.
     if (shared_ > 0 && one_.is_held != other_.is_held) {
-      return may_be_export() ? none : DriftCause{Kind::settings_differ, 0, kCountSetting};
+      return may_be_export() ? no_fault() : DriftCause{Kind::settings_differ, 0, kCountSetting};
     }
     const Interval& longer = one_.updates.size() > other_.updates.size() ? one_ : other_;
     const bool is_uneven = longer.updates.size() > shared_ && longer.updates.back().step != nullptr;
@@ -107,13 +106,13 @@ class CauseFinder {
     for (std::size_t at = 0; at < shared_; ++at) {
       if (const auto cause = cause_in(at)) return *cause;
     }
-    if (is_uneven) return is_final ? none : DriftCause{Kind::steps_differ};
+    if (is_uneven) return is_final ? no_fault() : DriftCause{Kind::steps_differ};
     DriftCause cause = shared_ > 1 ? cause_between_samples() : DriftCause{};
     if (cause.kind == Kind::gradients_changed) return cause;
     if (!is_final && (one_.loading || other_.loading)) return {Kind::loaded};
     if (longer.updates.empty() && !is_final && !onset_.agreed) return {Kind::from_the_start};
     if (cause.kind != Kind::unknown) return cause;
-    if (may_be_export() || (is_final && shared_ == 0)) return none;
+    if (may_be_export() || (is_final && shared_ == 0)) return no_fault();
     if (shared_ == 0) return cause;
     // Momentum, for one, does nothing in the first step.
     const std::string name = differing_setting(one_.updates[0], other_.updates[0], false);
@@ -121,6 +120,8 @@ class CauseFinder {
   }
 
  private:
+  static DriftCause no_fault() { return {Kind::after_training}; }
+
   bool may_be_export() const {
     return onset_.differed.is_final && (one_.may_be_written || other_.may_be_written);
   }

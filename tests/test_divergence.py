@@ -11,7 +11,7 @@ AFTERWARDS = {
     "metric_on_one_rank": ("unmatched-call", [0], "out of step from collective #6 on"),
     "extra_batch_beside_uneven_windows": ("unmatched-call", [0], "the same number of batches"),
     "barrier_beside_an_unused_head": ("collective-mismatch", [1], "a barrier needs every rank"),
-    "expert_idle_on_one_rank": ("unused-parameters", [2], "1.weight and 1.bias got no gradient"),
+    "expert_idle_on_one_rank": ("unused-parameters", [2], "layers.1.bias got no gradient"),
     "raises_after_a_caught_timeout": ("rank-exception", [0], "ValueError: bad sample"),
     "buffer_grows": ("collective-mismatch", [1], "buffer cache is float32[5]"),
     "terminated_alone": ("rank-killed", [2], "was ended by SIGTERM"),

@@ -77,12 +77,17 @@ def extra_batch_beside_uneven_windows(rank):
         optimizer.step()
 
 
-def barrier_beside_an_unused_head(rank):
-    class Heads(nn.ModuleList):
-        def forward(self, batch):
-            return self[0](batch).sum()
+class Experts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList([nn.Linear(4, 3), nn.Linear(4, 3)]).to(DEVICE)
 
-    loss = fully_shard(Heads([nn.Linear(4, 3), nn.Linear(4, 3)]).to(DEVICE))(batch())
+    def forward(self, used):
+        return sum(layer(batch()).sum() for layer in self.layers[:used])
+
+
+def barrier_beside_an_unused_head(rank):
+    loss = fully_shard(Experts())(1)
     if rank == 1:
         dist.barrier(async_op=True)  # fault
         os._exit(0)
@@ -90,12 +95,7 @@ def barrier_beside_an_unused_head(rank):
 
 
 def expert_idle_on_one_rank(rank):
-    class Experts(nn.ModuleList):
-        def forward(self, batch):
-            return sum(expert(batch).sum() for expert in self[: 1 if rank == 2 else 2])
-
-    model = fully_shard(Experts([nn.Linear(4, 3), nn.Linear(4, 3)]).to(DEVICE))
-    model(batch()).backward()  # fault
+    fully_shard(Experts())(1 if rank == 2 else 2).backward()  # fault
 
 
 def buffer_grows(rank):

@@ -1,4 +1,4 @@
-"""What DistributedDataParallel promises: each parameter gets a gradient, and replicas stay equal."""
+"""What DDP promises: each parameter gets a gradient, and replicas stay equal."""
 
 import os
 import re

@@ -119,7 +119,8 @@ class Sample:
 def _readable(value: Any) -> torch.Tensor | None:
     """The tensor whose memory, in one piece, holds the value's local elements."""
     module = sys.modules.get("torch.distributed.tensor")
-    if isinstance(value, getattr(module, "DTensor", ())):
+    dtensor: Any = getattr(module, "DTensor", ())
+    if isinstance(value, dtensor):
         # A replica's partial gradient differs by design.
         if any(placement.is_partial() for placement in value.placements):
             return None

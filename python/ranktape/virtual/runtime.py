@@ -39,7 +39,7 @@ def wait_to_compute(device: int) -> None:
 
 
 def is_looking_ahead() -> bool:
-    """The job is stuck, and runs on with void values only to show where a GPU's host would block."""
+    """The job is stuck, and runs on with void values to show where a GPU's host would block."""
     return _looking_ahead.is_set()
 
 
