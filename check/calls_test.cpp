@@ -161,7 +161,8 @@ TEST(NcclCalls, M15_ADeadlockThatTheRunEscapedIsPossibleAndItsScheduleRepeatsIt)
       parse_schedule(expect_error(job.check(), "deadlock", {}).schedule.value_or(""));
   ASSERT_TRUE(schedule);
   expect_error(job.check({.schedule = schedule.value_or(Schedule{})}), "deadlock", {});
-  expect_no_finding(job.check({.schedule = {.rules = {.send_buffer_bytes = 16}}}), Verdict::clean);
+  expect_no_finding(job.check({.schedule = Schedule{.rules = {.send_buffer_bytes = 16}}}),
+                    Verdict::clean);
 }
 
 TEST(NcclCalls, G10_OnlyStrictRulesFlagOppositeOrdersOnSeparateStreams) {

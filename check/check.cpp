@@ -65,7 +65,12 @@ void check_job(const Evidence& evidence, const std::string& job_name, Report& re
         find_absent_ranks, find_refused_calls, find_blind_spots}) {
     find(evidence, diagnosis);
   }
-  for (Candidate& candidate : diagnosis.candidates) explain_by_unwinding(evidence, candidate);
+  for (Candidate& candidate : diagnosis.candidates) {
+    explain_by_unwinding(evidence, candidate);
+    for (const auto& [process, index] : candidate.frontier) {
+      candidate.finding.beginnings[evidence.histories[process].tape().id] = index;
+    }
+  }
   std::vector<Finding> findings = drop_echoes(std::move(diagnosis.candidates));
   // That ranks were cut short, or left waiting, is no mystery once an error explains it.
   const bool is_explained = std::any_of(findings.begin(), findings.end(), [](const Finding& each) {

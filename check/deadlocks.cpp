@@ -143,7 +143,7 @@ void find_deadlocks(const Evidence& evidence, Diagnosis& diagnosis) {
     Finding& finding = report_deadlock(evidence, std::move(steps), diagnosis).finding;
     finding.culprits = laggards_of(evidence, deadlock);
     blame_in_pipeline(evidence, deadlock, finding);
-    if (was_escaped(evidence, deadlock)) finding.schedule = to_string(evidence.options.schedule);
+    if (was_escaped(evidence, deadlock)) finding.schedule = to_string(evidence.schedule);
     // Ranks on their way to these calls could still make a majority, and on gloo a sighting is due.
     finding.is_settled =
         std::all_of(deadlock.links.begin(), deadlock.links.end(), [&](const Link& link) {

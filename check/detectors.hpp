@@ -15,6 +15,10 @@ void find_call_mismatches(const Evidence& evidence, Diagnosis& diagnosis);
 void find_deadlocks(const Evidence& evidence, Diagnosis& diagnosis);
 // Ranks that raised, were killed, left early or never arrived.
 void find_absent_ranks(const Evidence& evidence, Diagnosis& diagnosis);
+// Deadlocks that need a wait which the evidence's own machine left out. It comes after the
+// detectors of observed faults, since a fault can leave calls in an order that only looks wrong.
+void find_deadlocks_under_stricter_rules(const Evidence& evidence, Diagnosis& diagnosis);
+void find_buffer_races(const Evidence& evidence, Diagnosis& diagnosis);
 void find_refused_calls(const Evidence& evidence, Diagnosis& diagnosis);
 // What keeps this evidence from showing that a job is clean.
 void find_blind_spots(const Evidence& evidence, Diagnosis& diagnosis);

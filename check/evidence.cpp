@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "check/words.hpp"
+#include "sim/schedulers.hpp"
 
 namespace ranktape {
 namespace {
@@ -14,6 +15,13 @@ std::deque<History> histories_of(const Job& job, const Catalog& catalog) {
   for (const Worker& worker : job.workers)
     histories.emplace_back(histories.size(), worker, catalog);
   return histories;
+}
+
+Rules recorded_rules(const Job& job) {
+  for (const Worker& worker : job.workers) {
+    if (const auto recorded = parse_schedule(worker.tape->process.schedule)) return recorded->rules;
+  }
+  return {};
 }
 
 }  // namespace
@@ -33,9 +41,11 @@ Evidence::Evidence(const Catalog& shared, const Job& recorded, const CheckOption
       options(chosen),
       histories(histories_of(job, catalog)),
       groups(catalog, histories),
-      machine(options.schedule.rules) {
-  Scheduler cheapest;
-  playback = play(job, machine, options.scheduler != nullptr ? *options.scheduler : cheapest);
+      schedule(options.schedule.value_or(Schedule{.rules = recorded_rules(job)})),
+      machine(schedule.rules) {
+  playback =
+      play(job, machine,
+           *(options.schedule ? make_scheduler(schedule, job) : std::make_unique<Scheduler>()));
   standstill = machine.standstill();
   for (const History& history : histories) {
     by_rank_.emplace(history.rank(), &history);

@@ -56,6 +56,7 @@ class Evidence {
   const CheckOptions& options;
   std::deque<History> histories;  // by process
   Groups groups;
+  Schedule schedule;  // the one that `machine` ran
   Machine machine;
   Playback playback;
   Standstill standstill;

@@ -96,6 +96,9 @@ std::string render_json(const Report& report) {
     const std::optional<std::uint64_t>& digest = report.replay->digest;
     json["digest"] = digest ? Json(fmt::format("{:016x}", *digest)) : Json();
     json["replay_notes"] = report.replay->notes;
+    json["exhaustive"] = report.replay->is_exhaustive;
+    json["outcome"] = report.replay->outcome.empty() ? Json() : Json(report.replay->outcome);
+    json["changes"] = report.replay->changes;
   }
   return dump(json);
 }

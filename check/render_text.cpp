@@ -76,6 +76,8 @@ void write_evidence(const Report& report, TextPage& page) {
                  fmt::format("{} on {}{}", count_of(replay.schedules, "schedule"),
                              replay.back_end == "sim" ? "the simulated machine" : where,
                              replay.digest ? fmt::format(", digest {:016x}", *replay.digest) : ""));
+  if (!replay.outcome.empty()) page.paragraph("outcome:  ", kBold, replay.outcome);
+  page.list("changed:  ", kBold, replay.changes, page.detail.notes);
   page.list("note:     ", kBold, replay.notes, page.detail.notes);
 }
 

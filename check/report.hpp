@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -53,6 +54,8 @@ struct Finding {
   Ranks culprits;
   // Set when this run escaped the fault, but this schedule does not.
   std::optional<std::string> schedule;
+  // Where it begins: by the id of each tape that it involves, the first such event.
+  std::map<std::uint64_t, std::uint64_t> beginnings;
   // False while ranks that are still running could change what it says.
   bool is_settled = true;
   bool may_mend = false;  // if the job goes on, it may prove to have meant this
@@ -78,6 +81,10 @@ struct Report {
     std::uint64_t schedules = 0;
     std::optional<std::uint64_t> digest;  // none if a replay on GPUs did not finish
     std::vector<std::string> notes;
+    bool is_exhaustive = false;  // every schedule that could end differently has run
+    // Where it followed a schedule: "reproduced", "not reproduced" or "not enforced".
+    std::string outcome;
+    std::vector<std::string> changes;  // how the trace was cut down first
   };
   std::optional<Replay> replay;
 

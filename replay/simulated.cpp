@@ -3,7 +3,7 @@
 #include <map>
 
 #include "sim/calls.hpp"
-#include "sim/random.hpp"
+#include "sim/schedulers.hpp"
 #include "traces/hash.hpp"
 
 namespace ranktape {
@@ -13,9 +13,16 @@ namespace {
 // schedules leave the same values exactly when every call read the same writes.
 class SeededRun : public Scheduler {
  public:
-  explicit SeededRun(std::uint64_t seed) : random_(seed) {}
+  SeededRun(std::unique_ptr<Scheduler> picker, std::uint64_t& digest)
+      : picker_(std::move(picker)), digest_(digest) {}
 
-  std::size_t pick(std::span<const Step> enabled) override { return random_.below(enabled.size()); }
+  std::size_t pick(std::span<const Step> enabled) override { return picker_->pick(enabled); }
+  EventIndex events_per_turn(const Job& job) const override {
+    return picker_->events_per_turn(job);
+  }
+  bool wants_more(std::span<const Step> enabled) const override {
+    return picker_->wants_more(enabled);
+  }
 
   void on_step(const Job& job, const Machine& machine, const Step& step) override {
     const Worker& worker = job.workers[step.origin.process];
@@ -31,8 +38,6 @@ class SeededRun : public Scheduler {
     }
     digest_ = hash_of(digest_, worker.rank, step.kind, value);
   }
-
-  std::uint64_t digest() const { return digest_; }
 
  private:
   std::uint64_t& memory(const Step& step, std::uint64_t address) {
@@ -61,8 +66,8 @@ class SeededRun : public Scheduler {
     return value;
   }
 
-  Random random_;
-  std::uint64_t digest_ = 0;
+  std::unique_ptr<Scheduler> picker_;
+  std::uint64_t& digest_;
   std::map<std::pair<ProcessId, std::uint64_t>, std::uint64_t> memory_;
   std::map<Origin, std::uint64_t> inputs_;
 };
@@ -73,10 +78,16 @@ Report replay_on_machine(const Trace& trace, const Schedule& first, std::uint64_
   Report report;
   Report::Replay replay{"sim"};
   while (replay.schedules < count && report.verdict != Verdict::faulty) {
-    const Schedule schedule{first.seed + replay.schedules++, first.rules};
-    SeededRun run(schedule.seed);
-    report = check_trace(trace, {.schedule = schedule, .scheduler = &run});
-    replay.digest = hash_mix(replay.digest.value_or(0), run.digest());
+    Schedule schedule = first;
+    schedule.seed += replay.schedules++;
+    std::uint64_t digest = 0;
+    for (const Job& job : split_into_jobs(trace)) {
+      Machine machine(schedule.rules);
+      SeededRun run(make_scheduler(schedule, job), digest);
+      play(job, machine, run);
+    }
+    report = check_trace(trace, {.schedule = schedule});
+    replay.digest = hash_mix(replay.digest.value_or(0), digest);
   }
   report.replay = std::move(replay);
   return report;

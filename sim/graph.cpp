@@ -44,15 +44,20 @@ Ticket Graph::add_step(StepKind kind, Origin origin) {
 }
 
 void Graph::depend(Ticket after, Ticket before, Order order) {
+  if (observer_ != nullptr && order == Order::edge && before && !is_reached(after)) {
+    observer_->on_edge(before, after);
+  }
+  link(after, {before});
+}
+
+void Graph::link(Ticket after, const Dependency& dependency) {
   Point* later = find(after);
-  if (!before || later == nullptr) return;
-  if (observer_ != nullptr && order == Order::edge) observer_->on_edge(before, after);
-  Point* earlier = find(before);
-  if (earlier == nullptr) return;
+  Point* earlier = find(dependency.before);
+  if (later == nullptr || earlier == nullptr) return;
   earlier->dependents.push_back(after);
-  later->dependencies.push_back(before);
+  later->dependencies.push_back(dependency);
   ++later->unmet;
-  if (later->is_demanded) demand(before);
+  if (later->is_demanded) demand(dependency.before);
 }
 
 void Graph::hold(Ticket ticket) {
@@ -92,7 +97,8 @@ void Graph::skip(Ticket ticket) {
 void Graph::cut_loose(Ticket ticket, Ticket kept) {
   Point* point = find(ticket);
   if (point == nullptr || point->phase == Phase::taken) return;
-  std::erase_if(point->dependencies, [&](Ticket before) {
+  std::erase_if(point->dependencies, [&](const Dependency& dependency) {
+    const Ticket before = dependency.before;
     Point* earlier = find(before);
     if (earlier != nullptr && before != kept) std::erase(earlier->dependents, ticket);
     return earlier == nullptr || before != kept;
@@ -121,7 +127,7 @@ void Graph::demand(Ticket ticket) {
     Point* point = find(next);
     if (point == nullptr || point->is_demanded) continue;
     point->is_demanded = true;
-    work.insert(work.end(), point->dependencies.begin(), point->dependencies.end());
+    for (const Dependency& dependency : point->dependencies) work.push_back(dependency.before);
     if (point->step) refresh(next);
   }
 }
@@ -182,7 +188,7 @@ void Graph::refresh(Ticket ticket) {
   } else if (point->phase == Phase::waiting) {
     point->phase = Phase::enabled;
     point->enabled_index = enabled_.size();
-    enabled_.push_back({*point->step, point->origin, ticket});
+    enabled_.push_back({*point->step, point->origin, ticket, static_cast<bool>(point->slot_until)});
   }
 }
 
@@ -210,6 +216,7 @@ void Graph::reach(Ticket ticket) {
   Point& point = points_[ticket.slot];
   point.phase = Phase::free;
   if (++point.generation == 0) point.generation = 1;
+  if (observer_ != nullptr) observer_->on_reached(ticket, point.origin);
   if (point.meeting != kNoIndex) on_reached_(point);
   for (const Ticket after : point.dependents) {
     if (Point* later = find(after); later != nullptr && --later->unmet == 0) refresh(after);

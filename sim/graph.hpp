@@ -21,6 +21,11 @@ enum class Order : std::uint8_t {
   may_block,  // waiting that can deadlock, but proves no order
 };
 
+struct Dependency {
+  Ticket before;
+  std::optional<OpenWait> open_wait;
+};
+
 enum class Mark : std::uint8_t {
   none,
   host_wait,
@@ -47,7 +52,7 @@ struct Point {
   std::uint32_t enabled_index = 0;
   std::uint32_t pool = kNoIndex;  // it takes a slot there or, if it has no `slot_until`, frees one
   Ticket slot_until;
-  std::vector<Ticket> dependencies;
+  std::vector<Dependency> dependencies;
   std::vector<Ticket> dependents;
 };
 
@@ -69,6 +74,8 @@ class Graph {
   Ticket add(Origin origin, Mark mark = Mark::none);
   Ticket add_step(StepKind kind, Origin origin);
   void depend(Ticket after, Ticket before, Order order);
+  // A dependency that may block, and gives no edge.
+  void link(Ticket after, const Dependency& dependency);
   void hold(Ticket ticket);
   void release(Ticket ticket);
   // A point that follows both.
@@ -82,6 +89,10 @@ class Graph {
   std::uint32_t add_pool(std::uint32_t capacity);
   void need_slot(Ticket taker, Ticket freer, std::uint32_t pool);
   const Pool& pool(std::uint32_t index) const { return pools_[index]; }
+
+  void note_learnt(Origin origin, Ticket ticket) {
+    if (observer_ != nullptr) observer_->on_learnt(origin, ticket);
+  }
 
   void demand(Ticket ticket);
   std::span<const Step> enabled() const { return enabled_; }

@@ -14,6 +14,7 @@ Ticket Host::begin_wait(Origin origin, ThreadId id, Mark mark) {
   const Ticket wait = graph_.add(origin, mark);
   graph_.depend(wait, gate(origin, id), Order::edge);
   graph_.demand(wait);
+  graph_.note_learnt(origin, wait);
   Thread& thread = threads_[id];
   thread.wait = wait;
   thread.wait_is_eager = mark == Mark::eager_wait;
@@ -38,6 +39,7 @@ void Host::learn(Origin origin, ThreadId id, Ticket finished) {
   graph_.depend(answer, finished, Order::edge);
   graph_.release(answer);
   graph_.demand(answer);
+  graph_.note_learnt(origin, answer);
   Ticket& learnt = threads_[id].learnt;
   learnt = graph_.join(origin, learnt, answer);
 }

@@ -43,9 +43,10 @@ Ticket Meetings::attend_collective(Member& member, const Seat& seat) {
 
   // M16
   if (suppliers == Suppliers::root) graph_.depend(seat.complete, meeting.root_started, Order::edge);
-  if (suppliers == Suppliers::all || rules_.collectives_wait_for_all) {
-    graph_.depend(seat.complete, meeting.all_started,
-                  suppliers == Suppliers::all ? Order::edge : Order::may_block);
+  if (suppliers == Suppliers::all) {
+    graph_.depend(seat.complete, meeting.all_started, Order::edge);
+  } else if (rules_.collectives_wait_for_all) {
+    graph_.link(seat.complete, {meeting.all_started, OpenWait::idle_rank});
   }
   if (meeting.root_started && member.rank == meeting.first.peer) {
     graph_.depend(meeting.root_started, seat.start, Order::edge);
@@ -146,7 +147,11 @@ void Meetings::let_send_finish(Communicator& communicator, const MeetingState& m
     if (is_full) staged.pop_front();
     staged.push_back(meeting.all_started);
   }
-  graph_.depend(seat.complete, room, Order::may_block);
+  if (communicator.backend == Backend::nccl) {
+    graph_.link(seat.complete, {room, OpenWait::unbuffered_send});
+  } else {
+    graph_.depend(seat.complete, room, Order::may_block);
+  }
 }
 
 Meetings::Gathering Meetings::gather(Series& series, std::uint64_t position, const Member& member,

@@ -6,9 +6,6 @@
 namespace ranktape {
 namespace {
 
-// Tapes take turns, so that the machine holds little more than the work in flight.
-constexpr EventIndex kEventsPerTurn = 512;
-
 class Feeder {
  public:
   Feeder(const Tape& tape, ProcessId process) : tape_(tape), process_(process) {
@@ -21,8 +18,8 @@ class Feeder {
   }
 
   // False once the tape is used up.
-  bool feed(Machine& machine, Playback& playback) {
-    const EventIndex end = std::min<EventIndex>(next_ + kEventsPerTurn, tape_.events.size());
+  bool feed(Machine& machine, EventIndex count, Playback& playback) {
+    const EventIndex end = next_ + std::min<EventIndex>(count, tape_.events.size() - next_);
     for (; next_ < end; ++next_) submit(machine, playback);
     return next_ < tape_.events.size();
   }
@@ -64,8 +61,9 @@ class Feeder {
   std::unordered_map<EventIndex, std::int32_t> sources_;
 };
 
-void run(const Job& job, Machine& machine, Scheduler& scheduler, Playback& playback) {
-  while (!machine.enabled().empty()) {
+void run(const Job& job, Machine& machine, Scheduler& scheduler, bool has_more,
+         Playback& playback) {
+  while (!machine.enabled().empty() && !(has_more && scheduler.wants_more(machine.enabled()))) {
     const Step step = machine.take(scheduler.pick(machine.enabled()));
     scheduler.on_step(job, machine, step);
     const auto* call = job.workers[step.origin.process].tape->events[step.origin.event].as<Call>();
@@ -105,13 +103,14 @@ Playback play(const Job& job, Machine& machine, Scheduler& scheduler) {
     feeders.emplace_back(*worker.tape, machine.add_process());
 
   Playback playback;
+  const EventIndex turn = scheduler.events_per_turn(job);
   for (bool has_more = true; has_more;) {
     has_more = false;
-    for (Feeder& feeder : feeders) has_more |= feeder.feed(machine, playback);
-    run(job, machine, scheduler, playback);
+    for (Feeder& feeder : feeders) has_more |= feeder.feed(machine, turn, playback);
+    run(job, machine, scheduler, has_more, playback);
   }
   while (!machine.is_idle() && machine.retract_impossible_answers())
-    run(job, machine, scheduler, playback);
+    run(job, machine, scheduler, false, playback);
   return playback;
 }
 

@@ -11,12 +11,19 @@
 
 namespace ranktape {
 
+// Keeps the machine's memory to little more than the work in flight.
+inline constexpr EventIndex kShortTurn = 512;
+
 // The default runs steps in whatever order is cheapest.
 class Scheduler {
  public:
   virtual ~Scheduler() = default;
 
   virtual std::size_t pick(std::span<const Step> enabled) { return enabled.size() - 1; }
+  // Tapes are fed in turns of this many events, which is as far as a rank can run ahead.
+  virtual EventIndex events_per_turn(const Job& /*job*/) const { return kShortTurn; }
+  // Whether to feed another turn, if there is one, before running any of these.
+  virtual bool wants_more(std::span<const Step> /*enabled*/) const { return false; }
   // Between the step's taking and its finishing.
   virtual void on_step(const Job& /*job*/, const Machine& /*machine*/, const Step& /*step*/) {}
 };

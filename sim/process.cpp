@@ -61,9 +61,13 @@ Outcome ProcessState::submit(Origin origin, ThreadId thread, const EventBody& ev
                  },
                  [&](const Copy& made) { outcome = copy(made); },
                  [&](const Work& made) { add_work(made.stream); },
+                 [&](const Access& made) {
+                   if (made.stream != 0) add_work(made.stream);
+                 },
                  [&](const Free& made) {
                    if (!shared_.rules.free_blocks) return;  // G12
-                   outcome = wait_for(finished(Target::device, made.device), Order::may_block);
+                   const Dependency device{finished(Target::device, made.device), OpenWait::free};
+                   outcome = wait_for({&device, 1});
                  },
                  [](const auto&) {},
              },
@@ -181,12 +185,10 @@ Outcome ProcessState::run_launches(std::vector<Queued>& calls) {
   }
   // M17: NCCL connects for the whole group first, and launches afterwards.
   for (const Ticket kernel : launches.kernels) {
-    for (const Ticket connected : launches.connections) {
-      graph_.depend(kernel, connected, Order::may_block);
-    }
+    for (const Dependency& connected : launches.connections) graph_.link(kernel, connected);
     graph_.release(kernel);
   }
-  const Outcome outcome = wait_for(launches.host_waits, Order::may_block);
+  const Outcome outcome = wait_for(launches.host_waits);
   if (outcome.wait) {
     for (const Queued& queued : calls) {
       std::vector<Ticket>& waits = queued.member->host_waits;
@@ -224,21 +226,16 @@ void ProcessState::launch(std::span<const Queued> calls, Launches& made) {
     if (launches.size() >= std::max(rules.queue_depth, 1U)) {
       if (rules.queue_depth > 0) {  // M18
         made.queue_room = graph_.join(origin_, made.queue_room, launches.front());
-        if (member.is_blocking) made.host_waits.push_back(launches.front());
+        if (member.is_blocking) made.host_waits.push_back({launches.front(), OpenWait::full_queue});
       }
       launches.pop_front();
     }
     launches.push_back(end);
-    graph_.depend(begin, made.queue_room, Order::may_block);
-
-    Device& device = devices_[member.device];
-    if (rules.implicit_launch_order) {  // G11
-      graph_.depend(begin, std::exchange(device.last_launch, end), Order::may_block);
-    }
-    if (rules.kernel_slots > 0) {  // G10
-      if (device.pool == kNoIndex) device.pool = graph_.add_pool(rules.kernel_slots);
-      graph_.need_slot(begin, end, device.pool);
-    }
+    graph_.link(begin, {made.queue_room, OpenWait::full_queue});
+    share_device(devices_[member.device], begin, end,
+                 std::any_of(calls.begin(), calls.end(), [](const Queued& queued) {
+                   return !is_point_to_point(queued.call.signature.function);
+                 }));
   }
 
   std::map<std::pair<Function, std::int32_t>, Ticket> latest_by_peer;
@@ -256,9 +253,12 @@ void ProcessState::launch(std::span<const Queued> calls, Launches& made) {
         graph_.depend(seat.complete, std::exchange(latest, seat.complete), Order::edge);
       }
     }
-    const Ticket connected = shared_.meetings.attend(member, seat);
-    if (connected) made.connections.push_back(connected);
-    if (connected && member.is_blocking) made.host_waits.push_back(connected);  // C1
+    const Dependency connected{shared_.meetings.attend(member, seat),
+                               is_point_to_point(signature.function)
+                                   ? OpenWait::peer_connect
+                                   : OpenWait::collective_connect};
+    if (connected.before) made.connections.push_back(connected);
+    if (connected.before && member.is_blocking) made.host_waits.push_back(connected);  // C1
     if (!is_alone) {
       graph_.release(seat.start);
       graph_.release(seat.complete);
@@ -266,6 +266,29 @@ void ProcessState::launch(std::span<const Queued> calls, Launches& made) {
   }
   made.kernels.push_back(begin);
   graph_.release(end);
+}
+
+// G10, G11: what a kernel waits for among those of other communicators.
+void ProcessState::share_device(Device& device, Ticket begin, Ticket end, bool has_collective) {
+  const Rules& rules = shared_.rules;
+  const auto follow = [&](Ticket earlier) {
+    graph_.link(begin, {earlier, OpenWait::kernel_order});
+  };
+  if (rules.implicit_launch_order) follow(std::exchange(device.last_launch, end));
+  if (rules.collectives_keep_order && has_collective) {
+    follow(std::exchange(device.last_collective, end));
+  }
+  if (rules.kernel_slots == 0) return;
+  if (rules.slots_go_in_order) {
+    if (device.slot_holders.size() == rules.kernel_slots) {
+      follow(device.slot_holders.front());
+      device.slot_holders.pop_front();
+    }
+    device.slot_holders.push_back(end);
+    return;
+  }
+  if (device.pool == kNoIndex) device.pool = graph_.add_pool(rules.kernel_slots);
+  graph_.need_slot(begin, end, device.pool);
 }
 
 // P9: gloo has no streams. Two workers take collectives in order; messages need no worker.
@@ -329,6 +352,14 @@ Outcome ProcessState::wait_for(std::span<const Ticket> targets, Order order) {
   if (targets.empty()) return {};
   const Ticket wait = host_.begin_wait(origin_, thread_);
   for (const Ticket target : targets) graph_.depend(wait, target, order);
+  graph_.release(wait);
+  return {.wait = wait};
+}
+
+Outcome ProcessState::wait_for(std::span<const Dependency> targets) {
+  if (targets.empty()) return {};
+  const Ticket wait = host_.begin_wait(origin_, thread_);
+  for (const Dependency& target : targets) graph_.link(wait, target);
   graph_.release(wait);
   return {.wait = wait};
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <span>
 #include <unordered_map>
@@ -56,13 +57,15 @@ class ProcessState {
   // What the launches of one group have in common.
   struct Launches {
     std::vector<Ticket> kernels;  // their beginnings, still held
-    std::vector<Ticket> connections;
+    std::vector<Dependency> connections;
     Ticket queue_room;
-    std::vector<Ticket> host_waits;
+    std::vector<Dependency> host_waits;
   };
 
   struct Device {
     Ticket last_launch;
+    Ticket last_collective;
+    std::deque<Ticket> slot_holders;  // where slots go in order: the ends of the latest launches
     std::uint32_t pool = kNoIndex;
   };
 
@@ -76,10 +79,12 @@ class ProcessState {
   Outcome run_creations(const Group& group);
   Outcome run_launches(std::vector<Queued>& calls);
   void launch(std::span<const Queued> calls, Launches& made);
+  void share_device(Device& device, Ticket begin, Ticket end, bool has_collective);
   void run_on_host(Member& member, const Call& event);
   Ticket add_work(StreamId stream);
   Outcome wait_for(std::span<const Ticket> targets, Order order);
   Outcome wait_for(Ticket target, Order order) { return wait_for({&target, 1}, order); }
+  Outcome wait_for(std::span<const Dependency> targets);
   Ticket gate() { return host_.gate(origin_, thread_); }
 
   Shared& shared_;

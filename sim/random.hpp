@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 
 #include "traces/hash.hpp"
 
@@ -15,6 +16,11 @@ class Random {
 
   // From 0 up to, but without, `bound`. The bias is below bound / 2^64.
   std::uint64_t below(std::uint64_t bound) { return next() % bound; }
+
+  template <class T>
+  T among(std::initializer_list<T> values) {
+    return values.begin()[below(values.size())];
+  }
 
  private:
   std::uint64_t seed_;

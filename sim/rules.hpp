@@ -21,6 +21,10 @@ struct Rules {
   std::uint32_t queue_depth = 0;
   // G10: how many NCCL kernels one process can run at once on a device. 0: any number.
   std::uint32_t kernel_slots = 0;
+  // G10: whether those kernels are always the oldest unfinished ones, or whichever got there first.
+  bool slots_go_in_order = false;
+  // G10: whether a device's collectives run one after another in host order, across communicators.
+  bool collectives_keep_order = false;
   // G11: whether a device's launches run one after another in host order, across communicators.
   bool implicit_launch_order = false;
   // G12: whether cudaFree waits for all earlier work on its device.
@@ -33,5 +37,15 @@ struct Rules {
 constexpr Rules strict_rules() {
   return {.collective_connect_blocks = true, .implicit_launch_order = true, .free_blocks = true};
 }
+
+// No wait is left to add. What finishes here finishes under all rules whose slots go in order.
+constexpr Rules strictest_rules() {
+  Rules rules = strict_rules();
+  rules.queue_depth = 1;
+  return rules;
+}
+
+// As much as one report saw NCCL buffer (M15).
+inline constexpr std::uint64_t kUsualSendBufferBytes = std::uint64_t{512} << 10U;
 
 }  // namespace ranktape

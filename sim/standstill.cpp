@@ -53,10 +53,12 @@ class WaitGraph {
   struct Arc {
     std::uint32_t to = 0;
     std::uint32_t seat = kNoIndex;  // where it leaves a meeting
+    std::optional<OpenWait> open_wait;
   };
   struct Hop {
     Ticket ticket;
     std::uint32_t seat = kNoIndex;
+    std::optional<OpenWait> open_wait;
   };
   using Cycle = std::vector<Hop>;
 
@@ -89,7 +91,7 @@ class WaitGraph {
       while (visited.emplace(node, path.size()).second) {
         const Arc arc = *std::find_if(arcs_[node].begin(), arcs_[node].end(),
                                       [&](const Arc& each) { return is_stuck[each.to]; });
-        path.push_back({tickets_[node], arc.seat});
+        path.push_back({tickets_[node], arc.seat, arc.open_wait});
         node = arc.to;
       }
       found.emplace_back(path.begin() + static_cast<std::ptrdiff_t>(visited[node]), path.end());
@@ -105,10 +107,11 @@ class WaitGraph {
   }
 
  private:
-  void add_arc(std::uint32_t node, Ticket target, std::uint32_t seat = kNoIndex) {
+  void add_arc(std::uint32_t node, Ticket target, std::uint32_t seat = kNoIndex,
+               std::optional<OpenWait> open_wait = {}) {
     if (shared_.graph.is_reached(target)) return;
     const std::uint32_t to = nodes_.at(target.slot);
-    arcs_[node].push_back({to, seat});
+    arcs_[node].push_back({to, seat, open_wait});
     waiters_[to].push_back(node);
     ++unmet_[node];
   }
@@ -118,11 +121,14 @@ class WaitGraph {
       add_meeting_arcs(node, shared_.meetings.all()[point.meeting]);
       return;
     }
-    for (const Ticket dependency : point.dependencies) add_arc(node, dependency);
+    for (const Dependency& dependency : point.dependencies) {
+      add_arc(node, dependency.before, kNoIndex, dependency.open_wait);
+    }
     if (point.slot_until && point.phase == Point::Phase::waiting && unmet_[node] == 0) {
       const Pool& pool = shared_.graph.pool(point.pool);
       if (pool.holders.size() < pool.capacity) return;
-      for (const Ticket holder : pool.holders) add_arc(node, holder);
+      for (const Ticket holder : pool.holders)
+        add_arc(node, holder, kNoIndex, OpenWait::kernel_slot);
       unmet_[node] = 1;  // any one of them frees a slot
     }
   }
@@ -175,6 +181,9 @@ Deadlock describe(const WaitGraph::Cycle& cycle, const Shared& shared) {
     const Point& point = *shared.graph.find(cycle[at].ticket);
     deadlock.needs_eager_wait |= point.mark == Mark::eager_wait;
     if (point.step || point.mark == Mark::host_wait) deadlock.events.push_back(point.origin);
+    if (const std::optional<OpenWait> wait = cycle[at].open_wait; wait && !deadlock.needs(*wait)) {
+      deadlock.open_waits.push_back(*wait);
+    }
     if (point.mark != Mark::meeting) continue;
 
     const MeetingState& state = shared.meetings.all()[point.meeting];

@@ -1,6 +1,7 @@
 // What the machine and its drivers exchange.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -47,6 +48,7 @@ struct Step {
   StepKind kind = StepKind::work;
   Origin origin;
   Ticket ticket;
+  bool takes_slot = false;  // G10: running it can keep another kernel from starting
 };
 
 // A process's place in a communicator.
@@ -67,6 +69,10 @@ class Observer {
   // `after` is guaranteed to follow `before`. Waiting that proves no order is not reported.
   virtual void on_edge(Ticket /*before*/, Ticket /*after*/) {}
   virtual void on_step_created(const Step& /*step*/) {}
+  // In an order that agrees with the edges. A point where ranks meet has no origin.
+  virtual void on_reached(Ticket /*ticket*/, Origin /*origin*/) {}
+  // Past this event, its thread knows that the ticket is reached: it has waited, or it has asked.
+  virtual void on_learnt(Origin /*origin*/, Ticket /*ticket*/) {}
   // These calls, which belonged together, are over: no step will name them or need their inputs
   // again. Every accepted Call is retired once, unless it never finishes.
   virtual void on_retired(std::span<const Origin> /*calls*/) {}
@@ -100,10 +106,27 @@ struct Link {
   Meeting meeting;
 };
 
+// A wait that NCCL or CUDA may leave out. Each is a field of Rules.
+enum class OpenWait : std::uint8_t {
+  unbuffered_send,     // M15
+  idle_rank,           // M16
+  peer_connect,        // M17
+  collective_connect,  // M17
+  full_queue,          // M18
+  kernel_order,        // G10, G11
+  kernel_slot,         // G10
+  free,                // G12
+};
+
 struct Deadlock {
-  std::vector<Link> links;        // each awaited rank is held up by the next link's waiter
-  std::vector<Origin> events;     // every call and wait on the cycle
-  bool needs_eager_wait = false;  // a GPU would not have waited here: see Machine::wait_eagerly
+  std::vector<Link> links;           // each awaited rank is held up by the next link's waiter
+  std::vector<Origin> events;        // every call and wait on the cycle
+  std::vector<OpenWait> open_waits;  // those on the cycle, each once
+  bool needs_eager_wait = false;     // a GPU would not have waited here: see Machine::wait_eagerly
+
+  bool needs(OpenWait wait) const {
+    return std::find(open_waits.begin(), open_waits.end(), wait) != open_waits.end();
+  }
 };
 
 // A meeting that lacks calls.

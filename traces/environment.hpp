@@ -13,5 +13,11 @@ inline constexpr const char* kNoFingerprints = "RANKTAPE_NO_FINGERPRINTS";
 inline constexpr const char* kGpus = "RANKTAPE_GPUS";
 inline constexpr const char* kSeed = "RANKTAPE_SEED";
 inline constexpr const char* kCoordinator = "RANKTAPE_COORDINATOR";
+// Under `ranktape sim`: the schedule string whose rules the virtual GPUs follow.
+inline constexpr const char* kSchedule = "RANKTAPE_SCHEDULE";
+// Set by `sim --no-races`.
+inline constexpr const char* kNoRaces = "RANKTAPE_NO_RACES";
+// Set by `sim --hostile`.
+inline constexpr const char* kHostile = "RANKTAPE_HOSTILE";
 
 }  // namespace ranktape::environment

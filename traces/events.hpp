@@ -203,7 +203,8 @@ struct Copy {
   std::uint64_t bytes = 0;
   std::uint64_t from_address = 0;
   std::uint64_t to_address = 0;
-  RANKTAPE_RECORD(39, stream, from, to, is_async, bytes, from_address, to_address)
+  bool is_pitched = false;  // its rows lie apart, so `bytes` does not tell where it ends
+  RANKTAPE_RECORD(39, stream, from, to, is_async, bytes, from_address, to_address, is_pitched)
 };
 
 enum class WorkKind : std::uint8_t {
@@ -225,7 +226,27 @@ struct Work {
 struct Free {
   std::int32_t device = 0;
   std::uint64_t address = 0;
-  RANKTAPE_RECORD(41, device, address)
+  Ref<Stack> stack;
+  RANKTAPE_RECORD(41, device, address, stack)
+};
+
+struct Region {
+  std::uint64_t address = 0;
+  std::uint64_t bytes = 0;
+  bool is_written = false;
+  bool is_partial = false;  // only some of these bytes are touched, as by an index
+  RANKTAPE_FIELDS(address, bytes, is_written, is_partial)
+};
+
+// Work in a stream, with the device memory that it touches. With stream 0 it is no work itself, and
+// describes the thread's next Copy or Call of that memory.
+struct Access {
+  StreamId stream = 0;
+  Ref<Text> name;  // "div"
+  std::vector<Region> regions;
+  std::vector<Region> allocations;  // those of its tensors that the tape has not shown before
+  Ref<Stack> stack;
+  RANKTAPE_RECORD(42, stream, name, regions, allocations, stack)
 };
 
 // ---- What only the framework knows ----
@@ -506,7 +527,7 @@ using EventBody =
                  InputScattered, Exception, Unwinding, Library, Unmodelled, Gap, Exit, ProcessGone,
                  JobStop, JobEnd, ExitCalled, ModelSharded, StoreWait, StoreAnswer, StoreSet,
                  BackwardBegin, BackwardEnd, GradientsMissing, OptimizerSettings, OptimizerStep,
-                 WeightsLoaded, Sample, Fingerprints, Notice, Sighting>;
+                 WeightsLoaded, Sample, Fingerprints, Notice, Sighting, Access>;
 
 struct Event {
   ThreadId thread = 0;

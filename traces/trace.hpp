@@ -28,8 +28,9 @@ struct Process {
   std::uint32_t virtual_gpus = 0;  // 0 outside `ranktape sim`
   std::uint64_t seed = 0;
   std::vector<Setting> environment;  // an allow-list of settings that change what NCCL does
+  std::string schedule;              // whose rules the virtual GPUs followed; empty if not known
   RANKTAPE_RECORD(1, role, recorder_version, launcher, job, restart, host, pid, start_us, rank,
-                  world_size, directory, virtual_gpus, seed, environment)
+                  world_size, directory, virtual_gpus, seed, environment, schedule)
 };
 
 struct Tape {

@@ -90,6 +90,7 @@ Process describe_this_process() {
   read_setting(process.launcher, {environment::kLauncher});
   read_setting(process.virtual_gpus, {environment::kGpus});
   read_setting(process.seed, {environment::kSeed});
+  if (const char* schedule = std::getenv(environment::kSchedule)) process.schedule = schedule;
   for (const char* name : kRecordedSettings) {
     if (const char* value = std::getenv(name)) process.environment.push_back({name, value});
   }

@@ -39,6 +39,9 @@ struct Memory {
 
 Memory classify(const void* pointer);
 
+// Where the virtual GPUs' own code reads and writes what a job knows by this pointer.
+inline void* host_view(const void* pointer) { return const_cast<void*>(pointer); }
+
 // Device memory. Returns null when the device is full.
 void* allocate(int device, std::size_t size);
 // Does not wait for work that uses the memory. Returns false unless `allocate` gave the pointer.
