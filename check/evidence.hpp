@@ -40,6 +40,7 @@ inline constexpr const char* kNoMajorityNote = "no side has a majority, so no ra
 struct Diagnosis {
   std::vector<Candidate> candidates;  // where two begin together, the earlier one explains more
   std::vector<std::string> unknowns;
+  std::vector<std::string> notices;
   std::uint64_t samples_compared = 0;
   bool is_at_rest = false;
   std::vector<std::uint32_t> cycle_needs;

@@ -204,7 +204,9 @@ struct Copy {
   std::uint64_t from_address = 0;
   std::uint64_t to_address = 0;
   bool is_pitched = false;  // its rows lie apart, so `bytes` does not tell where it ends
-  RANKTAPE_RECORD(39, stream, from, to, is_async, bytes, from_address, to_address, is_pitched)
+  Ref<Stack> stack;
+  RANKTAPE_RECORD(39, stream, from, to, is_async, bytes, from_address, to_address, is_pitched,
+                  stack)
 };
 
 enum class WorkKind : std::uint8_t {
