@@ -3,7 +3,7 @@
 
 #include "cli/command.hpp"
 #include "cli/numbers.hpp"
-#include "replay/on_gpus.hpp"
+#include "cli/replay_gpu.hpp"
 #include "replay/simulated.hpp"
 #include "traces/reader.hpp"
 
@@ -16,32 +16,30 @@ struct Options {
   std::uint64_t seed = 0;
   std::uint64_t schedule_count = 1;
   std::string schedule;
-  std::uint64_t hang_after_seconds = GpuReplayOptions{}.hang_after.count();
   bool as_json = false;
 };
 
-Report replay(const Options& options) {
-  if (options.back_end == "gpu") {
-    if (!options.schedule.empty() || options.schedule_count > 1) {
-      throw std::invalid_argument(
-          "GPUs keep their own schedule; --schedule and --schedules need --on sim");
-    }
-    return replay_trace_on_gpus(read_trace({options.path}),
-                                {options.seed, std::chrono::seconds(options.hang_after_seconds)});
-  }
-  const std::optional<Schedule> schedule =
-      options.schedule.empty() ? Schedule{options.seed} : parse_schedule(options.schedule);
-  if (!schedule) {
+ReplayRequest request_of(const Options& options) {
+  ReplayRequest request{options.seed, options.schedule_count};
+  if (!options.schedule.empty() && !(request.schedule = parse_schedule(options.schedule))) {
     throw std::invalid_argument("--schedule: '" + options.schedule +
                                 "' is no schedule string of this release");
   }
-  return replay_on_machine(read_trace({options.path}), *schedule, options.schedule_count);
+  request.load = [&options] { return read_trace({options.path}); };
+  request.print = [&options](const Report& report) {
+    return print_report(report, {options.path}, options.as_json);
+  };
+  return request;
+}
+
+int replay_on_sim(const ReplayRequest& request) {
+  return request.print(replay_on_machine(
+      request.load(), request.schedule.value_or(Schedule{request.seed}), request.count));
 }
 
 }  // namespace
 
 Action add_replay(CLI::App& command) {
-  constexpr std::uint64_t kSecondsMax = 1'000'000;
   const auto options = std::make_shared<Options>();
   command.footer(
       "Exits with 0 if clean, 1 on an error, 2 on bad input, 3 if inconclusive.\n\n"
@@ -51,7 +49,7 @@ Action add_replay(CLI::App& command) {
       ->type_name("")
       ->check(CLI::IsMember({"sim", "gpu"}));
   CLI::Option* seed =
-      command.add_option("--seed", options->seed, "Picks the schedule, or on GPUs the inputs [0]")
+      command.add_option("--seed", options->seed, "Picks the schedule, or on GPUs the delays [0]")
           ->type_name("S")
           ->transform(whole_number());
   CLI::Option* count = command
@@ -62,13 +60,11 @@ Action add_replay(CLI::App& command) {
   command.add_option("--schedule", options->schedule, "Repeat the schedule that a finding gave")
       ->type_name("STRING")
       ->excludes(seed, count);
-  command
-      .add_option("--hang-after", options->hang_after_seconds,
-                  "On GPUs, give up when nothing finishes for this long [30]")
-      ->type_name("SECONDS")
-      ->transform(whole_number(1, kSecondsMax));
   command.add_flag("--json", options->as_json, "Print the report as JSON");
-  return [options] { return print_report(replay(*options), {options->path}, options->as_json); };
+  return [options, replay_on_gpus = add_gpu_options(command)] {
+    const ReplayRequest request = request_of(*options);
+    return options->back_end == "gpu" ? replay_on_gpus(request) : replay_on_sim(request);
+  };
 }
 
 }  // namespace ranktape::cli
