@@ -68,6 +68,8 @@ struct Report {
   std::uint64_t calls = 0;
   bool has_loss = false;
   bool is_virtual = false;
+  std::string source = "tapes";  // or "dumps", or "logs"
+  std::uint64_t lines_unparsed = 0;
   std::vector<Finding> findings;       // root cause first
   std::vector<std::string> unknowns;   // what this evidence cannot settle
   std::vector<std::string> notices;    // what was not watched, and does not change the verdict

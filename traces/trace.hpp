@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -33,17 +34,42 @@ struct Process {
                   world_size, directory, virtual_gpus, seed, environment, schedule)
 };
 
+// What a tape that was made from a dump or a log knows beside its events. Such a tape has spans,
+// their calls and completions, and a Return for a call that timed out. It knows no order between
+// groups, no host waits and no buffers.
+struct Imported {
+  // By span: a collective's number in its group, from 1, or 0 for a message. Tapes begin where the
+  // rings do, and a span with a nameless operation stands for a call of which nothing is known.
+  std::vector<std::uint64_t> numbers;
+  std::uint64_t written_us = 0;   // the evidence is no later than this; 0 if not known
+  std::uint64_t timeout_us = 0;   // of its oldest unfinished call; 0 if not known
+  bool shows_completions = true;  // false for a log of calls
+  bool has_timed_out = false;     // in some call, which may not be on the tape
+  bool may_hide_calls = false;    // it may have made calls that are not on the tape
+};
+
 struct Tape {
   std::uint64_t id = 0;
   Process process;
   std::vector<Event> events;  // from the first, up to any loss
   std::string loss;           // why the tape stops short; empty if it does not
+  std::optional<Imported> imported;
+};
+
+// What a trace was read from.
+struct Source {
+  std::string kind = "tapes";         // or "dumps", or "logs"
+  std::uint64_t calls = 0;            // in dumps or logs, of which the tapes may hold only the last
+  std::uint64_t lines_unparsed = 0;   // of logs
+  std::vector<std::string> unknowns;  // what keeps it from showing that a job is clean
+  std::vector<std::string> notices;
 };
 
 struct Trace {
   Catalog catalog;
   std::vector<Tape> tapes;              // in the order in which they were started
   std::vector<std::string> unreadable;  // files that should be tapes, each with its cause
+  Source source;
 };
 
 }  // namespace ranktape
