@@ -33,9 +33,17 @@ struct CudaFailure {
 // What decides the answers to queries of a stream or an event: see queries.hpp.
 struct PollState {
   std::uint64_t epoch = 0;  // its device's, when the latest NCCL call was issued
+  std::uint64_t call = 0;   // that call's number on the device, from 1
+  std::uint64_t calls_when_asked = 0;
+  std::uint32_t deferrals_left = 0;
   std::uint32_t refusals_left = 0;
   bool is_overdue = false;  // a query has already waited out its limit
   Clock::time_point issued;
+};
+
+struct CallCounts {
+  std::uint64_t made = 0;
+  std::uint64_t answered = 0;  // a query may have told the host that so many have finished
 };
 
 struct Stream {
@@ -54,6 +62,7 @@ struct CudaEvent {
   bool is_timed = true;
   CudaEventId id = 0;
   std::uint64_t records = 0;
+  std::uint64_t calls_when_recorded = 0;
   bool is_done = true;                      // its latest record is known to be reached
   std::shared_ptr<Clock::time_point> time;  // of that record; valid once it is reached
   PollState polls;
@@ -121,6 +130,7 @@ class Context {
   std::unordered_map<cudaEvent_t, std::shared_ptr<CudaEvent>> events;
   // Ended ones stay, so that a stale handle never names another. Their number is the next CommId.
   std::unordered_map<const ncclComm*, std::unique_ptr<Communicator>> communicators;
+  std::unordered_map<int, CallCounts> calls;  // NCCL's, by device
   CudaEvent marker;  // recorded in a stream to find what its next operation would wait for
   std::uint64_t submissions = 0;       // of events that can delay a stream
   std::uint64_t overdue_drain_at = 0;  // `submissions` when a drain last waited out its limit

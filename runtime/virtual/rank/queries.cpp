@@ -1,6 +1,8 @@
 #include "runtime/virtual/rank/queries.hpp"
 
+#include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "runtime/virtual/device/device.hpp"
 #include "traces/environment.hpp"
@@ -9,6 +11,7 @@
 namespace ranktape::ordering {
 namespace {
 
+constexpr std::uint32_t kMostDeferrals = 32;
 constexpr std::uint32_t kMostRefusals = 3;
 constexpr std::uint32_t kQueryLimitMs = 1000;
 constexpr std::uint32_t kDrainLimitMs = 3000;
@@ -34,24 +37,34 @@ bool peek(Locked& context, Target target, std::uint32_t id, bool demands) {
   return context.await(context->connection().ask(question)).result == Result::success;
 }
 
+bool refuses(Locked& context, PollState& polls, int device) {
+  const CallCounts& calls = context->calls[device];
+  if (polls.epoch != context->epoch(device) || polls.call <= calls.answered) return false;
+  const bool follows_call = std::exchange(polls.calls_when_asked, calls.made) != calls.made;
+  std::uint32_t& left =
+      follows_call && polls.deferrals_left > 0 ? polls.deferrals_left : polls.refusals_left;
+  if (left == 0) return false;
+  --left;
+  return true;
+}
+
+// `calls` is how many its device had when the object took its place.
 template <class Object>
-bool query(Locked& context, Target target, Object& object, bool is_done) {
+bool query(Locked& context, Target target, Object& object, std::uint64_t calls, bool is_done) {
   PollState& polls = object.polls;
   if (!context->thread().issues_work) {
     return is_done ||
            peek(context, target, context->id_of(object), Clock::now() - polls.issued > kOldAge);
   }
-  if (polls.epoch == context->epoch(object.device) && polls.refusals_left > 0) {
-    --polls.refusals_left;
-    return false;
-  }
+  if (refuses(context, polls, object.device)) return false;
   if (!is_done) {
     const Result result = wait_at_most(context, target, context->id_of(object),
                                        polls.is_overdue ? kOverdueLimitMs : kQueryLimitMs);
     if (result == Result::timeout) polls.is_overdue = true;
     if (result != Result::success) return false;
   }
-  ++context->epoch(object.device);
+  std::uint64_t& answered = context->calls[object.device].answered;
+  answered = std::max(answered, calls);
   return true;
 }
 
@@ -59,17 +72,20 @@ bool query(Locked& context, Target target, Object& object, bool is_done) {
 
 void seed_queries(Locked& context, Stream& stream, std::int32_t rank) {
   stream.polls.epoch = context->epoch(stream.device);
+  stream.polls.call = ++context->calls[stream.device].made;
+  stream.polls.deferrals_left = kMostDeferrals;
   stream.polls.refusals_left = hash_of(job_seed(), rank, stream.calls++) % (kMostRefusals + 1);
 }
 
 bool query_stream(Locked& context, Stream& stream) {
-  return query(context, Target::stream, stream, context->is_clear(stream));
+  return query(context, Target::stream, stream, context->calls[stream.device].made,
+               context->is_clear(stream));
 }
 
 bool query_event(Locked& context, CudaEvent& event) {
   const std::uint64_t record = event.records;
-  const bool is_done =
-      query(context, Target::event, event, event.is_done || !Context::has_pending());
+  const bool is_done = query(context, Target::event, event, event.calls_when_recorded,
+                             event.is_done || !Context::has_pending());
   if (is_done && event.records == record) event.is_done = true;
   return is_done;
 }

@@ -3,7 +3,9 @@
 // A query from a thread that issues work is answered the same in every run. After an NCCL call it
 // says "not ready" a seeded number of times, unless the host has synchronised with the device since
 // and so may know better. Then it waits for the work. It gives up when the work needs the thread to
-// go on, or after a limit; only that last case lets wall time decide.
+// go on, or after a limit; only that last case lets wall time decide. The first query after each
+// further call is refused too: PyTorch tidies its finished work then, and a "yes" would hide a
+// race.
 //
 // A background thread gets the truth at once. It demands work only when that has grown old, so it
 // neither hides a missing wait nor times out on work that nobody has needed yet.

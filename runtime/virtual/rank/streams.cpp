@@ -31,6 +31,7 @@ void record_event(Locked& context, CudaEvent& event, Stream& stream) {
   ++event.records;
   event.is_done = context->is_clear(stream);
   event.polls = stream.polls;
+  event.calls_when_recorded = context->calls[stream.device].made;
   event.polls.issued = Clock::now();
   if (event.is_timed) event.time = std::make_shared<Clock::time_point>(event.polls.issued);
   if (event.is_done) return;
@@ -45,7 +46,7 @@ void record_event(Locked& context, CudaEvent& event, Stream& stream) {
 void make_stream_wait(Locked& context, Stream& stream, CudaEvent& event) {
   if (event.device != stream.device) {
     ++context->epoch(event.device);  // a wait for the other device will now cover this event
-  } else if (event.polls.epoch > stream.polls.epoch) {
+  } else if (event.polls.call > stream.polls.call) {
     stream.polls = event.polls;
   }
   if (event.is_done || !Context::has_pending()) return;
