@@ -6,7 +6,7 @@ find_library(BACKTRACE_LIBRARY libbacktrace.a HINTS ${gcc_folder} REQUIRED)
 find_path(BACKTRACE_INCLUDE_DIR backtrace.h HINTS ${gcc_folder}/include REQUIRED)
 
 ranktape_preload(ranktape_record EXPORTS exports.map
-  SOURCES adapter_api.cpp adapter_api_models.cpp
+  SOURCES accesses.cpp adapter_api.cpp adapter_api_models.cpp
           communicators.cpp completion.cpp cuda_copy_hooks.cpp cuda_order_hooks.cpp
           cuda_work_hooks.cpp fingerprint_devices.cpp fingerprint_gpu.cpp fingerprints.cpp
           hook.cpp modules.cpp native_caller.cpp nccl_call_hooks.cpp

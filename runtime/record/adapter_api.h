@@ -264,6 +264,26 @@ bool ranktape_enable_fingerprints(void);
 void ranktape_fingerprint(const ranktape_sample* sample, const ranktape_region* regions,
                           size_t region_count);
 
+/* ---- Accesses, for finding races ---- */
+
+enum {
+  RANKTAPE_TOUCH_WRITES = 1,
+  RANKTAPE_TOUCH_IS_PARTIAL = 2,   /* only some of the bytes, as by an index */
+  RANKTAPE_TOUCH_IS_ALLOCATION = 4 /* no access: a tensor that is new has all of this memory */
+};
+
+typedef struct ranktape_touch {
+  uint64_t address;
+  uint64_t bytes;
+  uint64_t flags;
+} ranktape_touch;
+
+/* Work that touches this device memory has been put into the stream. With RANKTAPE_ON_HOST as the
+ * device there is no such work: the touches describe the thread's next copy or call. Tell of each
+ * allocation before, or with, its first use. */
+void ranktape_access(ranktape_ref name, int32_t device, void* stream, const ranktape_touch* touches,
+                     size_t count, ranktape_ref stack);
+
 #pragma GCC visibility pop
 
 #ifdef __cplusplus

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "runtime/record/cuda_hook.hpp"
+#include "runtime/record/native_caller.hpp"
 
 namespace ranktape::hooks {
 namespace {
@@ -15,6 +16,7 @@ struct Transfer {
   const void* from;
   std::size_t bytes;
   cudaMemcpyKind kind;
+  bool is_pitched = false;
 };
 
 Memory classify(const CudaHook& hook, const void* address, bool is_said_to_be_device) {
@@ -42,7 +44,9 @@ void observe_copy(CudaHook& hook, const Transfer& transfer, std::optional<cudaSt
       .is_async = stream.has_value(),
       .bytes = transfer.bytes,
       .from_address = reinterpret_cast<std::uintptr_t>(transfer.from),
-      .to_address = reinterpret_cast<std::uintptr_t>(transfer.to)};
+      .to_address = reinterpret_cast<std::uintptr_t>(transfer.to),
+      .is_pitched = transfer.is_pitched,
+      .stack = native_caller(hook.caller())};
   hook.write(copy);
   if (may_block(copy)) hook.may_block();
 }
@@ -71,12 +75,12 @@ RANKTAPE_CUDA_TWIN_HOOKS(cudaMemcpy2D, _ptds,
     (void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height,
      cudaMemcpyKind kind),
     (to, to_pitch, from, from_pitch, width, height, kind),
-    observe_copy(hook, {to, from, width * height, kind}, kSynchronous))
+    observe_copy(hook, {to, from, width * height, kind, true}, kSynchronous))
 RANKTAPE_CUDA_TWIN_HOOKS(cudaMemcpy2DAsync, _ptsz,
     (void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height,
      cudaMemcpyKind kind, cudaStream_t stream),
     (to, to_pitch, from, from_pitch, width, height, kind, stream),
-    observe_copy(hook, {to, from, width * height, kind}, stream))
+    observe_copy(hook, {to, from, width * height, kind, true}, stream))
 
 RANKTAPE_CUDA_TWIN_HOOKS(cudaMemcpyToSymbol, _ptds,
     (const void* symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind kind),

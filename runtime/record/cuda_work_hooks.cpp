@@ -2,6 +2,7 @@
 #include <cstdint>
 
 #include "runtime/record/cuda_hook.hpp"
+#include "runtime/record/native_caller.hpp"
 
 // Not in every release's public header.
 extern "C" cudaError_t __cudaLaunchKernel(cudaKernel_t, dim3, dim3, void**, size_t, cudaStream_t);
@@ -48,7 +49,8 @@ void observe_free(CudaHook& hook, void* address) {
   if (address == nullptr) return;
   auto device = hook.cuda().describe(address).device;
   if (!device) device = hook.cuda().device();
-  hook.write(Free{device.value_or(0), reinterpret_cast<std::uintptr_t>(address)});
+  hook.write(Free{device.value_or(0), reinterpret_cast<std::uintptr_t>(address),
+                  native_caller(hook.caller())});
   hook.may_block();
 }
 

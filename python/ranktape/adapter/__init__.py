@@ -8,6 +8,7 @@ import torch
 def install() -> None:
     """Hooks the torch that was just imported. Only a rank gets a tape for that."""
     from . import (
+        accesses,
         backward,
         ddp_replicas,
         exceptions,
@@ -29,6 +30,7 @@ def install() -> None:
     steps.install()
     optimizers.install()
     backward.install()
+    accesses.install()
     if torch.distributed.is_available():
         from . import groups, operations, sharding, store, works
 

@@ -16,6 +16,9 @@ SUBJECT_PARAMETERS = 0
 SUBJECT_GRADIENTS = 1
 SUBJECT_OPTIMIZER_STATE = 2
 ON_HOST = -1
+TOUCH_WRITES = 1
+TOUCH_IS_PARTIAL = 2
+TOUCH_IS_ALLOCATION = 4
 
 
 class Signature(ctypes.Structure):
@@ -135,3 +138,4 @@ weights_loaded = _bind("weights_loaded", None, _NUMBER, _REF)
 
 enable_fingerprints = _bind("enable_fingerprints", c_bool)
 fingerprint = _bind("fingerprint", None, ctypes.POINTER(Sample), *_ARRAY)
+access = _bind("access", None, _REF, c_int32, c_void_p, *_ARRAY, _REF)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.distributed import ProcessGroup, Work
 
-from . import exceptions, groups, library, models, process, signatures, stacks, works
+from . import accesses, exceptions, groups, library, models, process, signatures, stacks, works
 from .hooks import Function, guarded, hide_from_compiler, is_from_signal
 from .signatures import OPERATORS, Operator
 from .tensors import tensors_in
@@ -94,6 +94,7 @@ def _begin(
     operation = signatures.describe(operator, args, named, group.number, size, has_tags=is_gloo)
     models.flush()
     works.poll_some()
+    accesses.note_buffers(tensors_in(args))
     stack = stacks.current_stack()
     exceptions.note_unwinding()
     if not operator.is_point_to_point:

@@ -25,6 +25,20 @@ _REFUSALS = (
 )
 
 
+# With the op's name, its device, and the tensors that it reads and that it writes.
+OpObserver = Callable[[str, int, Sequence[Tensor], Sequence[Tensor]], None]
+# With the target and the source, just before a copy that leaves or enters a device.
+CopyObserver = Callable[[Tensor, Tensor], None]
+
+_op_observer: OpObserver | None = None
+_copy_observer: CopyObserver | None = None
+
+
+def observe(ops: OpObserver, copies: CopyObserver) -> None:
+    global _op_observer, _copy_observer
+    _op_observer, _copy_observer = ops, copies
+
+
 def find_op(name: str) -> Any:
     """From "aten::add.Tensor" to its overload."""
     namespace, _, rest = name.partition("::")
@@ -119,8 +133,11 @@ class HostKernel:
             is_done, result = self._ask_original(args, kwargs)
             if is_done:
                 return result
+        waits = signature.waits is not None and signature.waits(args, kwargs)
+        if waits:  # a GPU reads the operands first, and its host waits for that
+            self._tell(operands, operands.read_tensors(written), [])
         for device in operands.devices:
-            if signature.waits is not None and signature.waits(args, kwargs):
+            if waits:
                 runtime.synchronize(device)
             runtime.wait_to_compute(device)
         if signature.is_random:
@@ -135,9 +152,17 @@ class HostKernel:
         for tensor in written:
             operands.write_back(tensor)
         try:
-            return operands.lift(result)
+            result = operands.lift(result)
         except UnsupportedResultError:
             raise self._cannot_run("its result is sparse, nested or quantized") from None
+        self._tell(
+            operands, [] if waits else operands.read_tensors(written), written + operands.results
+        )
+        return result
+
+    def _tell(self, operands: Operands, read: list[Tensor], written: list[Tensor]) -> None:
+        if _op_observer is not None and len(operands.devices) == 1:
+            _op_observer(self._name, operands.devices[0], read, written)
 
     def _mixes_devices(self, operands: Operands, written: list[Tensor]) -> bool:
         if len(operands.devices) > 1:
@@ -185,6 +210,8 @@ class CopyKernel(HostKernel):
         with torch._C.DisableTorchFunction():
             if isinstance(source, Tensor) and source.device == target.device:
                 return super().__call__(*args, **kwargs)
+            if _copy_observer is not None and isinstance(source, Tensor):
+                _copy_observer(target, source)
             # Unlike `call_boxed`, this releases the GIL.
             return torch.ops.aten.copy_.default._op_dk(
                 _Key.CompositeExplicitAutograd, *args, **kwargs

@@ -30,11 +30,12 @@ def _copy_memory(target: Tensor, source: Tensor) -> None:
 class Operands:
     """The operands of one call. Lowering gives CPU tensors over the device's own memory."""
 
-    __slots__ = ("_lowered", "_originals", "_storages", "devices", "host_tensors")
+    __slots__ = ("_lowered", "_originals", "_storages", "devices", "host_tensors", "results")
 
     def __init__(self) -> None:
         self.devices: list[int] = []
         self.host_tensors: list[Tensor] = []
+        self.results: list[Tensor] = []  # the new tensors that `lift` made
         # Aliasing survives lowering, since kernels check for it and take short cuts on it.
         self._lowered: dict[int, Tensor] = {}
         self._storages: dict[int, Any] = {}
@@ -54,6 +55,11 @@ class Operands:
             self._note_device(torch.cuda.current_device() if value.index is None else value.index)
             return _CPU
         return value
+
+    def read_tensors(self, written: list[Tensor]) -> list[Tensor]:
+        """The operands, but for these."""
+        excluded = set(map(id, written))
+        return [tensor for tensor in self._originals.values() if id(tensor) not in excluded]
 
     def make_growable(self, tensor: Tensor) -> None:
         """Borrowed memory cannot grow, so this tensor is lowered to a copy with its own."""
@@ -120,4 +126,5 @@ class Operands:
             device=torch.device("cuda", self.devices[0]),
         )
         _copy_memory(lifted, result)
+        self.results.append(lifted)
         return lifted

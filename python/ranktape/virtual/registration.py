@@ -20,7 +20,6 @@ _NATIVE_OPS = frozenset(
     for name in (
         "_efficientzerotensor",
         "_fused_sdp_choice",
-        "_local_scalar_dense",
         "_nested_view_from_buffer",
         "_reshape_alias",
         "_use_miopen_ctc_loss",

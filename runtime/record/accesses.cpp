@@ -1,0 +1,28 @@
+// The C API's function for the memory that a framework's own work touches.
+#include "runtime/record/adapter_api_support.hpp"
+#include "runtime/record/streams.hpp"
+
+using namespace ranktape;
+
+void ranktape_access(ranktape_ref name, int32_t device, void* stream, const ranktape_touch* touches,
+                     size_t count, ranktape_ref stack) {
+  const void* caller = __builtin_return_address(0);
+  adapter_api::if_active([&] {
+    Access access{.name = {name}, .stack = {stack}};
+    for (const ranktape_touch& touch : adapter_api::span_of(touches, count)) {
+      const bool is_allocation = (touch.flags & RANKTAPE_TOUCH_IS_ALLOCATION) != 0;
+      (is_allocation ? access.allocations : access.regions)
+          .push_back({touch.address, touch.bytes, (touch.flags & RANKTAPE_TOUCH_WRITES) != 0,
+                      (touch.flags & RANKTAPE_TOUCH_IS_PARTIAL) != 0});
+    }
+    hooks::Issue issue;
+    if (device != RANKTAPE_ON_HOST) {
+      const hooks::Provider& runtime = hooks::Provider::runtime_of(caller);
+      const auto own = hooks::streams().find(runtime, static_cast<cudaStream_t>(stream), device);
+      if (hooks::is_capturing(runtime, *own)) return;
+      issue = hooks::streams().issue(own);
+      access.stream = hooks::streams().number(runtime, *own);
+    }
+    hooks::write_event(std::move(access));
+  });
+}
