@@ -10,6 +10,8 @@ ranktape_library(
 target_sources(
   check PRIVATE alignment.cpp drift.cpp drift_causes.cpp drift_report.cpp hangs.cpp mismatch_causes.cpp mutual_waits.cpp
                 replicas.cpp skipped_passes.cpp stalls.cpp unused_parameters.cpp)
+# What this run escaped.
+target_sources(check PRIVATE buffer_races.cpp open_waits.cpp race_report.cpp stricter_rules.cpp)
 # What `diff`, `explain` and `watch` print.
 target_sources(check PRIVATE course.cpp course_pair.cpp diff.cpp explain.cpp status.cpp
                              text_page.cpp)
@@ -29,3 +31,4 @@ set_source_files_properties(explain.cpp PROPERTIES INCLUDE_DIRECTORIES
                                                    ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 ranktape_test(check_test SOURCES calls_test.cpp histories_test.cpp models_test.cpp ranks_test.cpp sharding_test.cpp USES check)
+ranktape_test(escapes_test SOURCES races_test.cpp stricter_rules_test.cpp USES check)

@@ -165,18 +165,6 @@ TEST(NcclCalls, M15_ADeadlockThatTheRunEscapedIsPossibleAndItsScheduleRepeatsIt)
                     Verdict::clean);
 }
 
-TEST(NcclCalls, G10_OnlyStrictRulesFlagOppositeOrdersOnSeparateStreams) {
-  TestJob job(2);
-  const Signature signature{Function::all_reduce, DataType::float32, Reduction::sum, kNoPeer, 0, 4};
-  for (const std::int32_t rank : job.all) {
-    job.join(rank, 2, job.all);
-    for (const CommId comm : {1U + rank, 2U - rank}) job.add(rank, Call{comm, comm, signature});
-  }
-  job.exit(job.all);
-  expect_no_finding(job.check(), Verdict::clean);
-  EXPECT_TRUE(expect_error(job.check(CheckOptions::strict()), "deadlock", {}).schedule);
-}
-
 TEST_P(Calls, GroupsOfOneNameNeedTheSameMembers) {
   TestJob job(4, GetParam());
   for (const std::int32_t rank : job.all) job.join(rank, 2, rank < 2 ? Ranks{0, 1} : Ranks{2, 3});

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "check/detectors.hpp"
+#include "check/race_report.hpp"
 
 namespace ranktape {
 namespace {
@@ -27,6 +28,9 @@ Precedence compare(const Candidate& first, const Candidate& second) {
   return order;
 }
 
+bool is_race(const Finding& finding) { return finding.code == kRaceCode; }
+bool is_drift(const Finding& finding) { return finding.code == "replica-drift"; }
+
 // One fault, one finding: an error hides what follows it on any of its ranks. One that the run
 // escaped hides only its own repeats.
 std::vector<Finding> drop_echoes(std::vector<Candidate> candidates) {
@@ -34,6 +38,7 @@ std::vector<Finding> drop_echoes(std::vector<Candidate> candidates) {
     const Finding& finding = candidates[cause].finding;
     if (finding.severity != Severity::error) return false;
     if (finding.schedule && !candidates[effect].finding.schedule) return false;
+    if (is_drift(finding) && is_race(candidates[effect].finding)) return false;
     const Precedence order = compare(candidates[cause], candidates[effect]);
     if (order.first_leads == order.second_leads) return order.share_a_tape && cause < effect;
     return order.first_leads;
@@ -54,6 +59,9 @@ std::vector<Finding> drop_echoes(std::vector<Candidate> candidates) {
   for (const std::size_t root : roots) findings.push_back(std::move(candidates[root].finding));
   std::stable_partition(findings.begin(), findings.end(),
                         [](const Finding& finding) { return !finding.schedule; });
+  // A race that a run has lost makes replicas drift, so it is the likelier root.
+  std::stable_partition(std::find_if(findings.begin(), findings.end(), is_drift), findings.end(),
+                        is_race);
   return findings;
 }
 
@@ -62,7 +70,8 @@ void check_job(const Evidence& evidence, const std::string& job_name, Report& re
   for (const auto find :
        {find_setup_faults, find_layout_mismatches, find_sharding_mismatches, find_changed_models,
         find_unused_parameters, find_call_mismatches, find_replica_drift, find_deadlocks,
-        find_absent_ranks, find_refused_calls, find_blind_spots}) {
+        find_absent_ranks, find_deadlocks_under_stricter_rules, find_buffer_races,
+        find_refused_calls, find_blind_spots}) {
     find(evidence, diagnosis);
   }
   for (Candidate& candidate : diagnosis.candidates) {
@@ -84,6 +93,7 @@ void check_job(const Evidence& evidence, const std::string& job_name, Report& re
   report.samples_compared += diagnosis.samples_compared;
   report.is_at_rest = diagnosis.is_at_rest;
   report.cycle_needs = diagnosis.cycle_needs;
+  report.notices.insert(report.notices.end(), diagnosis.notices.begin(), diagnosis.notices.end());
   for (const History& history : evidence.histories) {
     report.calls += history.call_count;
     report.is_virtual |= history.tape().process.virtual_gpus > 0;

@@ -1,4 +1,6 @@
 // Ranks that wait for each other in a cycle.
+#include "check/deadlocks.hpp"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -11,17 +13,6 @@
 
 namespace ranktape {
 namespace {
-
-// The run itself got through: a call on the cycle finished, or all of its ranks ended well.
-bool was_escaped(const Evidence& evidence, const Deadlock& deadlock) {
-  bool all_ended_well = true;
-  for (const Link& link : deadlock.links) {
-    const History& history = evidence.histories[link.waiter.process];
-    if (history.is_complete[link.waiter.call.event]) return true;
-    all_ended_well &= history.exit_status == 0 && !history.gave_up_after(link.waiter.call.event);
-  }
-  return all_ended_well;
-}
 
 // M9: NCCL makes sends and receives of these, so one rank's ncclAlltoAll can meet another's own
 // sends. The machine pairs collectives only with collectives, and sees a cycle.
@@ -76,6 +67,15 @@ bool may_be_broken_by_a_thread(const Evidence& evidence, const Deadlock& deadloc
   return has_helpers;
 }
 
+// It needs a wait that the user's schedule adds, and that the run need not have had.
+bool is_schedules_doing(const Evidence& evidence, const Deadlock& deadlock) {
+  return evidence.options.schedule &&
+         std::any_of(deadlock.open_waits.begin(), deadlock.open_waits.end(), [](OpenWait wait) {
+           return wait != OpenWait::unbuffered_send && wait != OpenWait::idle_rank &&
+                  wait != OpenWait::peer_connect;
+         });
+}
+
 // The ranks that keep a majority waiting, if that is one-sided.
 Ranks laggards_of(const Evidence& evidence, const Deadlock& deadlock) {
   Ranks laggards;
@@ -123,27 +123,49 @@ void blame_in_pipeline(const Evidence& evidence, const Deadlock& deadlock, Findi
 
 }  // namespace
 
+bool can_follow(const Evidence& evidence, const Deadlock& deadlock) {
+  return !deadlock.links.empty() &&
+         std::all_of(deadlock.links.begin(), deadlock.links.end(),
+                     [](const Link& link) { return link.waiter.call; }) &&
+         !may_be_one_exchange(evidence, deadlock);
+}
+
+bool was_escaped(const Evidence& evidence, const Deadlock& deadlock) {
+  bool all_ended_well = true;
+  for (const Link& link : deadlock.links) {
+    const History& history = evidence.histories[link.waiter.process];
+    if (history.is_complete[link.waiter.call.event]) return true;
+    all_ended_well &= history.exit_status == 0 && !history.gave_up_after(link.waiter.call.event);
+  }
+  return all_ended_well;
+}
+
+Finding& report_cycle(const Evidence& evidence, const Deadlock& deadlock, Diagnosis& diagnosis) {
+  std::vector<CycleStep> steps;
+  steps.reserve(deadlock.links.size());
+  for (const Link& link : deadlock.links) {
+    steps.push_back({evidence.view(link.waiter.call), evidence.place_of(link.meeting),
+                     evidence.rank_of(link.awaited)});
+  }
+  Finding& finding = report_deadlock(evidence, std::move(steps), diagnosis).finding;
+  finding.culprits = laggards_of(evidence, deadlock);
+  blame_in_pipeline(evidence, deadlock, finding);
+  explain_open_waits(evidence, deadlock, finding);
+  return finding;
+}
+
 void find_deadlocks(const Evidence& evidence, Diagnosis& diagnosis) {
   for (const Deadlock& deadlock : evidence.standstill.deadlocks) {
-    const bool is_between_calls =
-        !deadlock.links.empty() && std::all_of(deadlock.links.begin(), deadlock.links.end(),
-                                               [](const Link& link) { return link.waiter.call; });
-    if (!is_between_calls || may_be_one_exchange(evidence, deadlock)) {
+    if (!can_follow(evidence, deadlock)) {
       diagnosis.unknowns.emplace_back(
           "the ranks' calls pair up in a way that ranktape cannot follow");
       continue;
     }
     if (may_be_broken_by_a_thread(evidence, deadlock)) continue;
-    std::vector<CycleStep> steps;
-    steps.reserve(deadlock.links.size());
-    for (const Link& link : deadlock.links) {
-      steps.push_back({evidence.view(link.waiter.call), evidence.place_of(link.meeting),
-                       evidence.rank_of(link.awaited)});
+    Finding& finding = report_cycle(evidence, deadlock, diagnosis);
+    if (was_escaped(evidence, deadlock) || is_schedules_doing(evidence, deadlock)) {
+      finding.schedule = to_string(evidence.schedule);
     }
-    Finding& finding = report_deadlock(evidence, std::move(steps), diagnosis).finding;
-    finding.culprits = laggards_of(evidence, deadlock);
-    blame_in_pipeline(evidence, deadlock, finding);
-    if (was_escaped(evidence, deadlock)) finding.schedule = to_string(evidence.schedule);
     // Ranks on their way to these calls could still make a majority, and on gloo a sighting is due.
     finding.is_settled =
         std::all_of(deadlock.links.begin(), deadlock.links.end(), [&](const Link& link) {

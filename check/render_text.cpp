@@ -39,7 +39,7 @@ void write_finding(const Finding& finding, TextPage& page) {
   page.list("note: ", kBold, finding.notes, page.detail.notes);
   if (finding.schedule) {
     page.paragraph("note: ", kBold,
-                   "this run escaped, but schedule " + *finding.schedule + " does not");
+                   "timing decides this, and schedule " + *finding.schedule + " makes it happen");
   }
   page.gap();
   for (std::size_t index = 0; index < std::min(finding.help.size(), page.detail.help); ++index) {

@@ -66,12 +66,12 @@ bool Follower::is_hang() const {
   const auto errors_in = [](const Report& report) {
     return std::count_if(report.findings.begin(), report.findings.end(), is_certain_error);
   };
-  return errors_in(check_trace(*reading_)) < errors_in(*report_);
+  return errors_in(check_trace(*reading_, {.looks_for_escapes = false})) < errors_in(*report_);
 }
 
 void Follower::check() {
   checked_at_ = Pace::Clock::now();
-  CheckOptions options;
+  CheckOptions options{.looks_for_escapes = false};
   if (hang_after_seconds_) {
     options.hang_limit = {now_us(), static_cast<std::uint64_t>(*hang_after_seconds_ * 1e6)};
   }

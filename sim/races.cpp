@@ -1,0 +1,223 @@
+#include "sim/races.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "sim/happens_before.hpp"
+#include "sim/regions.hpp"
+#include "sim/schedulers.hpp"
+#include "sim/shadow_memory.hpp"
+#include "sim/streams.hpp"
+
+namespace ranktape {
+namespace {
+
+using Node = HappensBefore::Node;
+using Clock = HappensBefore::Clock;
+using sim::Touch;
+
+// With no optional wait, a deadlock that the run escaped hides nothing, and work can be held back.
+constexpr Rules kLenientRules{.send_buffer_bytes = kUsualSendBufferBytes,
+                              .collectives_wait_for_all = false,
+                              .peer_connect_blocks = false};
+
+// Work on one stream is in order, but for the calls of a group (G3). A tape that shows no stream
+// being created cannot show the waits between streams either, and nor can one with a blind spot.
+bool could_race(const Tape& tape) {
+  bool shows_streams = false;
+  bool has_parallel_work = false;
+  StreamId first = 0;
+  for (const Event& event : tape.events) {
+    if (event.as<Unmodelled>() != nullptr || event.as<Unknown>() != nullptr) return false;
+    shows_streams |= event.as<StreamCreate>() != nullptr;
+    const StreamId stream = stream_of(event.body);
+    if (first == 0) first = stream;
+    has_parallel_work |= (stream != 0 && stream != first) || event.as<GroupStart>() != nullptr;
+  }
+  return shows_streams && has_parallel_work;
+}
+
+// What the host has learnt, by waiting or asking, to be over.
+struct Knowledge {
+  Clock clock;
+  std::map<ThreadId, Node> latest;
+
+  void add(const HappensBefore& order, ThreadId thread, Node node) {
+    HappensBefore::merge(clock, order.clock_of(node));
+    latest[thread] = node;
+  }
+};
+
+struct Run {
+  const Machine& machine;
+  const HappensBefore& order;
+  std::map<Origin, Origin> receives;  // by their sends
+  std::uint64_t budget = 0;
+};
+
+// Goes through one tape in order.
+class RaceFinder {
+ public:
+  RaceFinder(Run& run, const RaceSearch& search, ProcessId process, const Tape& tape)
+      : run_(run), order_(run.order), search_(search), process_(process), tape_(tape) {
+    for (const Event& event : tape.events) {
+      if (stream_of(event.body) != 0) issuers_.insert(event.thread);
+      shows_allocations_ |= event.as<Access>() != nullptr;
+    }
+  }
+
+  void find(std::vector<Race>& races) {
+    std::span<const HappensBefore::Lesson> lessons = order_.lessons_of(process_);
+    for (EventIndex index = 0;
+         index < tape_.events.size() && keys_.size() < search_.races_per_process_max; ++index) {
+      const Event& event = tape_.events[index];
+      if (const auto* access = event.as<Access>()) {
+        for (const Region& allocation : access->allocations) memory_.reallocate(allocation);
+      }
+      // Before it hands freed memory out again, CUDA waits for its users where no hook can see.
+      const auto* work = event.as<Work>();
+      if (event.as<Free>() != nullptr || (work != nullptr && work->kind == WorkKind::free)) {
+        memory_.clear();
+      }
+      visit(index, races);
+      for (; !lessons.empty() && lessons.front().event <= index; lessons = lessons.subspan(1)) {
+        known_to_any_.add(order_, event.thread, lessons.front().node);
+        if (issuers_.contains(event.thread)) {
+          known_to_issuers_.add(order_, event.thread, lessons.front().node);
+        }
+      }
+    }
+  }
+
+ private:
+  void visit(EventIndex index, std::vector<Race>& races) {
+    const Event& event = tape_.events[index];
+    const StreamId stream = stream_of(event.body);
+    if (stream == 0 || order_.time_of(extent(index).begin) == 0) return;
+    const std::vector<Region> regions = regions_of(run_.machine, process_, event.body);
+    for (const Region& region : regions) {
+      for (const Touch& earlier : memory_.conflicts_with(region)) {
+        const Touch later{index, stream, region};
+        if (is_ordered_locally(earlier, later)) continue;
+        const Race race = describe(earlier, later);
+        const std::uint64_t key = search_.key_of(race);
+        if (keys_.contains(key) || !is_lost(race) || is_ordered_by_any_path(earlier, later))
+          continue;
+        keys_.insert(key);
+        races.push_back(race);
+      }
+    }
+    // S6: in practice this copy is over when its call returns, though that is no edge.
+    const auto* copy = event.as<Copy>();
+    if (copy != nullptr && sim::wait_of(*copy) == sim::CopyWait::maybe_for_copy) return;
+    for (const Region& region : regions) memory_.add({index, stream, region});
+  }
+
+  // Threads that issue work pass on what they learn, by locks that no tape shows. A watchdog passes
+  // on only memory: it frees tensors once it has seen their work end. Calls and copies often write
+  // to memory that is new, though the tape does not say so.
+  const Knowledge& knowledge_for(const Touch& earlier, const Touch& later) const {
+    const bool may_be_new =
+        !shows_allocations_ || (later.region.is_written && !tape_.events[later.event].as<Access>());
+    return earlier.is_of_earlier_tensor || may_be_new ? known_to_any_ : known_to_issuers_;
+  }
+
+  bool is_ordered_locally(const Touch& earlier, const Touch& later) const {
+    const auto has_ended = [&](const Clock& clock, const Touch& touch) {
+      return HappensBefore::has_ended(clock, touch.stream, extent(touch.event));
+    };
+    return has_ended(order_.clock_of(extent(later.event).begin), earlier) ||
+           has_ended(knowledge_for(earlier, later).clock, earlier) ||
+           // G2: a group takes its place after the work inside it.
+           has_ended(order_.clock_of(extent(earlier.event).begin), later) ||
+           // G4: receives from one peer write in order.
+           (is_receive(earlier) && is_receive(later) && earlier.stream == later.stream &&
+            call_of(earlier)->signature.peer == call_of(later)->signature.peer);
+  }
+
+  bool is_ordered_by_any_path(const Touch& earlier, const Touch& later) {
+    std::vector<Node> sources{extent(earlier.event).end};
+    // Once its message has been received, a send has read it.
+    const auto receive = run_.receives.find({process_, earlier.event});
+    if (receive != run_.receives.end()) sources.push_back(order_.extent_of(receive->second).end);
+    std::vector<Node> targets{extent(later.event).begin};
+    for (const auto& [thread, node] : knowledge_for(earlier, later).latest) targets.push_back(node);
+    return order_.is_linked(sources, targets, run_.budget);
+  }
+
+  bool is_lost(const Race& race) const {
+    const std::uint32_t ended = order_.time_of(extent(race.first.event).end);
+    return !search_.schedule || ended == 0 ||
+           order_.time_of(extent(race.second.event).begin) < ended;
+  }
+
+  Race describe(const Touch& earlier, const Touch& later) const {
+    const Region& one = earlier.region;
+    const Region& other = later.region;
+    return {process_,
+            {earlier.event, earlier.stream, one.is_written},
+            {later.event, later.stream, other.is_written},
+            std::min(one.address + one.bytes, other.address + other.bytes) -
+                std::max(one.address, other.address),
+            earlier.is_of_earlier_tensor};
+  }
+
+  HappensBefore::Extent extent(EventIndex index) const {
+    return order_.extent_of({process_, index});
+  }
+  const Call* call_of(const Touch& touch) const { return tape_.events[touch.event].as<Call>(); }
+  bool is_receive(const Touch& touch) const {
+    return call_of(touch) != nullptr && call_of(touch)->signature.function == Function::recv;
+  }
+
+  Run& run_;
+  const HappensBefore& order_;
+  const RaceSearch& search_;
+  ProcessId process_;
+  const Tape& tape_;
+  std::set<ThreadId> issuers_;
+  bool shows_allocations_ = false;
+  sim::ShadowMemory memory_;
+  Knowledge known_to_issuers_;
+  Knowledge known_to_any_;
+  std::set<std::uint64_t> keys_;
+};
+
+}  // namespace
+
+Races find_races(const Job& job, const RaceSearch& search) {
+  std::vector<ProcessId> processes;
+  for (ProcessId process = 0; process < job.workers.size(); ++process) {
+    if (could_race(*job.workers[process].tape)) processes.push_back(process);
+  }
+  if (processes.empty()) return {};
+
+  HappensBefore order(job);
+  Machine machine(search.schedule ? search.schedule->rules : kLenientRules, Release::at_once,
+                  &order);
+  const auto scheduler =
+      search.schedule ? make_scheduler(*search.schedule, job) : std::make_unique<Scheduler>();
+  const Playback playback = play(job, machine, *scheduler);
+
+  constexpr std::uint64_t kVisitsPerNode = 16;
+  constexpr std::uint64_t kVisitsMin = 1'000'000;
+  Run run{machine,
+          order,
+          {playback.messages.begin(), playback.messages.end()},
+          kVisitsMin + kVisitsPerNode * order.size()};
+  Races races;
+  for (const ProcessId process : processes) {
+    RaceFinder(run, search, process, *job.workers[process].tape).find(races.found);
+  }
+  races.is_cut_short = run.budget == 0;
+  return races;
+}
+
+Schedule witness_of(const Race& race) {
+  return {.rules = kLenientRules,
+          .strategy = Strategy::hold,
+          .choices = {race.process, race.first.event}};
+}
+
+}  // namespace ranktape
