@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <map>
 #include <memory>
 
 #include "cli/command.hpp"
@@ -10,12 +11,22 @@
 namespace ranktape::cli {
 namespace {
 
+// An exhaustive search stops here, unless --schedules says otherwise.
+constexpr std::uint64_t kExhaustiveCount = 100'000;
+
+const std::map<std::string, Strategy> kStrategies{{"random", Strategy::uniform},
+                                                  {"pct", Strategy::priorities},
+                                                  {"stragglers", Strategy::stragglers},
+                                                  {"exhaustive", Strategy::path}};
+
 struct Options {
   std::string path;
   std::string back_end = "sim";
   std::uint64_t seed = 0;
   std::uint64_t schedule_count = 1;
   std::string schedule;
+  std::string scheduler;
+  bool is_strict = false;
   bool as_json = false;
 };
 
@@ -32,9 +43,14 @@ ReplayRequest request_of(const Options& options) {
   return request;
 }
 
-int replay_on_sim(const ReplayRequest& request) {
-  return request.print(replay_on_machine(
-      request.load(), request.schedule.value_or(Schedule{request.seed}), request.count));
+int replay_on_sim(const ReplayRequest& request, const Options& options, bool has_count) {
+  if (request.schedule) {
+    return request.print(replay_on_machine(request.load(), *request.schedule, options.is_strict));
+  }
+  Exploration exploration{request.seed, request.count, std::nullopt, options.is_strict};
+  if (!options.scheduler.empty()) exploration.strategy = kStrategies.at(options.scheduler);
+  if (exploration.strategy == Strategy::path && !has_count) exploration.count = kExhaustiveCount;
+  return request.print(explore_on_machine(request.load(), exploration));
 }
 
 }  // namespace
@@ -43,7 +59,7 @@ Action add_replay(CLI::App& command) {
   const auto options = std::make_shared<Options>();
   command.footer(
       "Exits with 0 if clean, 1 on an error, 2 on bad input, 3 if inconclusive.\n\n"
-      "Example:\n  ranktape replay trace --on sim --seed 7");
+      "Example:\n  ranktape replay trace --schedules 1000");
   command.add_option("PATH", options->path, "A trace's folder")->type_name("")->required();
   command.add_option("--on", options->back_end, "The simulated machine, or CUDA and NCCL [sim]")
       ->type_name("")
@@ -54,16 +70,26 @@ Action add_replay(CLI::App& command) {
           ->transform(whole_number());
   CLI::Option* count = command
                            .add_option("--schedules", options->schedule_count,
-                                       "Try this many seeds, from S upward [1]")
+                                       "Try this many, with seeds from S upward [1]")
                            ->type_name("N")
                            ->transform(whole_number(1));
+  CLI::Option* scheduler =
+      command.add_option("--scheduler", options->scheduler, "Use only this one [all in turn]")
+          ->type_name("")
+          ->check(CLI::IsMember(kStrategies));
   command.add_option("--schedule", options->schedule, "Repeat the schedule that a finding gave")
       ->type_name("STRING")
-      ->excludes(seed, count);
+      ->excludes(seed, count, scheduler);
+  command.add_flag("--strict", options->is_strict,
+                   "Also flag what NCCL merely does not promise, and let kernels overtake");
   command.add_flag("--json", options->as_json, "Print the report as JSON");
-  return [options, replay_on_gpus = add_gpu_options(command)] {
+  return [options, count, replay_on_gpus = add_gpu_options(command)] {
     const ReplayRequest request = request_of(*options);
-    return options->back_end == "gpu" ? replay_on_gpus(request) : replay_on_sim(request);
+    if (options->back_end == "sim") return replay_on_sim(request, *options, count->count() > 0);
+    if (!options->scheduler.empty() || options->is_strict) {
+      throw std::invalid_argument("--scheduler and --strict need --on sim");
+    }
+    return replay_on_gpus(request);
   };
 }
 

@@ -1,95 +1,170 @@
 #include "replay/simulated.hpp"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <map>
 
-#include "sim/calls.hpp"
-#include "sim/schedulers.hpp"
+#include "check/words.hpp"
+#include "replay/machine_run.hpp"
+#include "replay/schedule_space.hpp"
 #include "traces/hash.hpp"
 
 namespace ranktape {
 namespace {
 
-// A trace holds no tensor contents, so a buffer's value is a hash of where it came from. Two
-// schedules leave the same values exactly when every call read the same writes.
-class SeededRun : public Scheduler {
+using replay::run_on_machine;
+
+std::string_view name_of(Strategy strategy) {
+  switch (strategy) {
+    case Strategy::priorities: return "by priorities (PCT)";
+    case Strategy::stragglers: return "with stragglers";
+    case Strategy::path: return "in an exhaustive search";
+    default: return "uniformly random";
+  }
+}
+
+std::uint64_t digest_under(const std::vector<Job>& jobs, const Schedule& schedule) {
+  std::uint64_t digest = 0;
+  for (const Job& job : jobs) {
+    run_on_machine(job, schedule.rules, *make_scheduler(schedule, job), digest);
+  }
+  return hash_mix(0, digest);
+}
+
+class Explorer {
  public:
-  SeededRun(std::unique_ptr<Scheduler> picker, std::uint64_t& digest)
-      : picker_(std::move(picker)), digest_(digest) {}
+  Explorer(const Trace& trace, const Exploration& exploration)
+      : trace_(trace), asked_(exploration) {}
 
-  std::size_t pick(std::span<const Step> enabled) override { return picker_->pick(enabled); }
-  EventIndex events_per_turn(const Job& job) const override {
-    return picker_->events_per_turn(job);
-  }
-  bool wants_more(std::span<const Step> enabled) const override {
-    return picker_->wants_more(enabled);
-  }
-
-  void on_step(const Job& job, const Machine& machine, const Step& step) override {
-    const Worker& worker = job.workers[step.origin.process];
-    const Event& event = worker.tape->events[step.origin.event];
-    std::uint64_t value = 0;
-    if (const auto* copy = event.as<Copy>()) {
-      value = memory(step, copy->to_address) = read(step, copy->from_address, worker.rank);
-    } else if (const auto* call = event.as<Call>(); call && step.kind == StepKind::start) {
-      inputs_[step.origin] = read(step, call->send_address, worker.rank);
-    } else if (call != nullptr && step.kind == StepKind::complete) {
-      value = result_of(*call, machine, step);
-      if (call->signature.function != Function::send) memory(step, call->receive_address) = value;
+  // Each job gets its own schedules.
+  void explore(const Job& job) {
+    const replay::ScheduleSpace space(job, asked_.is_strict);
+    runs_ = 0;
+    bool is_whole = false;
+    if (asked_.strategy == Strategy::path) {
+      is_whole = enumerate(job, space, asked_.count);
+    } else {
+      if (!asked_.strategy && space.rule_set_count() <= asked_.count / 2) {
+        is_whole = enumerate(job, space, asked_.count / 2);
+      }
+      for (std::uint64_t seed = asked_.seed; runs_ < asked_.count && !failure_; ++seed) {
+        const Schedule schedule = space.draw(seed, asked_.strategy);
+        run(job, schedule, *make_scheduler(schedule, job));
+      }
     }
-    digest_ = hash_of(digest_, worker.rank, step.kind, value);
+    has_contention_ |= space.has_contention();
+    summary_.is_exhaustive &= is_whole;
+    summary_.schedules = std::max(summary_.schedules, runs_);
+  }
+
+  bool has_failed() const { return failure_.has_value(); }
+
+  Report conclude(Report checked) && {
+    summary_.digest = digest_;
+    if (checked.verdict != Verdict::faulty && failure_) checked = std::move(*failure_);
+    if (checked.verdict == Verdict::faulty || summary_.schedules == 0) {
+      summary_.is_exhaustive = false;
+    } else {
+      add_notes(checked);
+    }
+    checked.replay = std::move(summary_);
+    return checked;
   }
 
  private:
-  std::uint64_t& memory(const Step& step, std::uint64_t address) {
-    return memory_[{step.origin.process, address}];
-  }
-
-  // Memory that no recorded call wrote holds something of that rank's own.
-  std::uint64_t read(const Step& step, std::uint64_t address, std::int32_t rank) const {
-    const auto found = memory_.find({step.origin.process, address});
-    return found == memory_.end() ? hash_of(rank) : found->second;
-  }
-
-  std::uint64_t result_of(const Call& call, const Machine& machine, const Step& step) {
-    const Signature& signature = call.signature;
-    std::uint64_t value =
-        hash_of(signature.function, signature.type, signature.reduction, signature.count);
-    const std::vector<Origin> partners = machine.partners(step);
-    const Placement placement =
-        machine.placement(step.origin.process, call.comm).value_or(Placement{});
-    const Suppliers suppliers = suppliers_of(signature, placement.rank);
-    if (signature.function == Function::recv) return hash_mix(value, inputs_[partners.front()]);
-    if (suppliers == Suppliers::root) return hash_mix(value, inputs_[partners[signature.peer]]);
-    if (suppliers == Suppliers::all) {
-      for (const Origin partner : partners) value = hash_mix(value, inputs_[partner]);
+  // Returns whether it got through all.
+  bool enumerate(const Job& job, const replay::ScheduleSpace& space, std::uint64_t budget) {
+    replay::Enumeration all(space);
+    while (const std::optional<Schedule> schedule = all.next()) {
+      if (runs_ == budget || failure_) return false;
+      PathScheduler scheduler(schedule->choices);
+      run(job, *schedule, scheduler);
+      all.learn(scheduler);
     }
-    return value;
+    return true;
   }
 
-  std::unique_ptr<Scheduler> picker_;
-  std::uint64_t& digest_;
-  std::map<std::pair<ProcessId, std::uint64_t>, std::uint64_t> memory_;
-  std::map<Origin, std::uint64_t> inputs_;
+  void run(const Job& job, const Schedule& schedule, Scheduler& scheduler) {
+    std::uint64_t digest = 0;
+    const std::vector<Deadlock> cycles = run_on_machine(job, schedule.rules, scheduler, digest);
+    digest_ = hash_mix(digest_, digest);
+    ++runs_;
+    ++runs_by_strategy_[schedule.strategy];
+    if (cycles.empty()) return;
+    ++deadlocked_;
+    // The check has judged every other kind already.
+    const auto is_by_order = [](const Deadlock& each) { return each.needs(OpenWait::kernel_slot); };
+    if (std::none_of(cycles.begin(), cycles.end(), is_by_order)) return;
+    Report report = check_trace(trace_, {.schedule = schedule, .is_strict = asked_.is_strict});
+    if (report.verdict == Verdict::faulty) failure_ = std::move(report);
+  }
+
+  void add_notes(const Report& checked) {
+    std::vector<std::string> parts;
+    for (const auto& [strategy, runs] : runs_by_strategy_) {
+      parts.push_back(fmt::format("{} {}", runs, name_of(strategy)));
+    }
+    std::vector<std::string>& notes = summary_.notes;
+    notes.push_back(fmt::format("runs: {}; {}", join_words(parts),
+                                summary_.is_exhaustive
+                                    ? "that covers every schedule that could end differently"
+                                    : "that is a sample, and not every schedule"));
+    const bool warns = std::any_of(checked.findings.begin(), checked.findings.end(),
+                                   [](const Finding& each) { return each.code == "deadlock"; });
+    if (warns && deadlocked_ > 0) {
+      notes.push_back(fmt::format("{} ended in a deadlock", count_of(deadlocked_, "run")));
+    }
+    if (has_contention_ && !asked_.is_strict) {
+      notes.emplace_back("kernels got their turns in launch order; --strict lets them overtake");
+    }
+  }
+
+  const Trace& trace_;
+  const Exploration& asked_;
+  Report::Replay summary_{.back_end = "sim", .is_exhaustive = true};
+  std::optional<Report> failure_;
+  std::map<Strategy, std::uint64_t> runs_by_strategy_;
+  std::uint64_t runs_ = 0;  // of the current job
+  std::uint64_t deadlocked_ = 0;
+  std::uint64_t digest_ = 0;
+  bool has_contention_ = false;
 };
 
 }  // namespace
 
-Report replay_on_machine(const Trace& trace, const Schedule& first, std::uint64_t count) {
-  Report report;
-  Report::Replay replay{"sim"};
-  while (replay.schedules < count && report.verdict != Verdict::faulty) {
-    Schedule schedule = first;
-    schedule.seed += replay.schedules++;
-    std::uint64_t digest = 0;
-    for (const Job& job : split_into_jobs(trace)) {
-      Machine machine(schedule.rules);
-      SeededRun run(make_scheduler(schedule, job), digest);
-      play(job, machine, run);
-    }
-    report = check_trace(trace, {.schedule = schedule});
-    replay.digest = hash_mix(replay.digest.value_or(0), digest);
+Report explore_on_machine(const Trace& trace, const Exploration& exploration) {
+  Report checked = check_trace(trace, {.is_strict = exploration.is_strict});
+  const std::vector<Job> jobs = split_into_jobs(trace);
+  const bool is_faulty = checked.verdict == Verdict::faulty;
+  if (const auto witness =
+          parse_schedule(is_faulty ? checked.findings.front().schedule.value_or("") : "")) {
+    checked.replay = replay_on_machine(trace, *witness, exploration.is_strict).replay;
+    return checked;
   }
-  report.replay = std::move(replay);
+
+  Exploration asked = exploration;
+  if (is_faulty) asked.count = 1;  // every schedule has this fault
+  Explorer explorer(trace, asked);
+  for (const Job& job : jobs) {
+    if (!explorer.has_failed()) explorer.explore(job);
+  }
+  return std::move(explorer).conclude(std::move(checked));
+}
+
+Report replay_on_machine(const Trace& trace, const Schedule& schedule, bool is_strict) {
+  Report report = check_trace(trace, {.schedule = schedule, .is_strict = is_strict});
+  const bool has_failed =
+      report.verdict == Verdict::faulty ||
+      std::any_of(report.findings.begin(), report.findings.end(),
+                  [](const Finding& finding) { return finding.schedule.has_value(); });
+  report.replay = {.back_end = "sim",
+                   .schedules = 1,
+                   .digest = digest_under(split_into_jobs(trace), schedule),
+                   .outcome = has_failed ? "reproduced" : "not reproduced"};
+  if (!has_failed) {
+    report.replay->notes = {"this judges one schedule; `ranktape check` speaks for the others"};
+  }
   return report;
 }
 

@@ -1,14 +1,25 @@
-// Runs a trace again on the machine, under seeded schedules.
+// Runs a trace again on the machine: under one schedule, or under many in search of a failure.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "check/check.hpp"
 
 namespace ranktape {
 
-// Tries `count` seeds from `first.seed` upward, and stops at the first that shows an error.
-// The report's digest covers the order of execution and the resulting values of every run.
-Report replay_on_machine(const Trace& trace, const Schedule& first, std::uint64_t count);
+struct Exploration {
+  std::uint64_t seed = 0;   // the first
+  std::uint64_t count = 1;  // of schedules, at most
+  // `Strategy::path` is exhaustive. With none, a small trace is first searched exhaustively.
+  std::optional<Strategy> strategy;
+  bool is_strict = false;  // as for `check`; it also lets kernels overtake each other
+};
+
+// Stops at the first error. The report's digest covers every run's order and resulting values.
+Report explore_on_machine(const Trace& trace, const Exploration& exploration);
+
+// Reports what goes wrong in this run, and nothing that another schedule would bring.
+Report replay_on_machine(const Trace& trace, const Schedule& schedule, bool is_strict = false);
 
 }  // namespace ranktape
