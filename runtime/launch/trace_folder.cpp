@@ -38,21 +38,13 @@ bool make_private_folder(fs::path folder) {
 bool holds_earlier_run(const fs::path& folder) {
   const std::string host = describe_this_process().host;
   bool has_launcher = false;
-  bool has_tape = false;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (entry.path().extension() != segment::kExtension) continue;
-    has_tape = true;
-    if (!is_launcher_file(entry.path())) continue;
+  const std::vector<fs::path> files = own_tapes(folder);
+  for (const fs::path& file : files) {
+    if (!is_launcher_file(file)) continue;
     has_launcher = true;
-    const Trace trace = read_trace({entry.path()});
-    const Tape& tape = trace.tapes.front();
-    if (std::any_of(tape.events.begin(), tape.events.end(),
-                    [](const Event& event) { return event.as<JobEnd>() != nullptr; }) ||
-        (tape.process.host == host && !is_running(static_cast<pid_t>(tape.process.pid)))) {
-      return true;
-    }
+    if (has_ended(read_trace({file}).tapes.front(), host)) return true;
   }
-  return has_tape && !has_launcher;
+  return !files.empty() && !has_launcher;
 }
 
 }  // namespace
@@ -89,6 +81,19 @@ std::vector<fs::path> own_tapes(const fs::path& folder) {
 }
 
 Trace read_own_tapes(const fs::path& folder) { return read_tapes(own_tapes(folder)); }
+
+bool shows_end(const Tape& tape) {
+  const bool is_launcher = tape.process.role == Role::launcher;
+  return std::any_of(tape.events.rbegin(), tape.events.rend(), [&](const Event& event) {
+    return is_launcher ? event.as<JobEnd>() != nullptr : event.as<Exit>() != nullptr;
+  });
+}
+
+bool has_ended(const Tape& tape, const std::string& this_host) {
+  const Process& process = tape.process;
+  return shows_end(tape) ||
+         (process.host == this_host && !is_running(static_cast<pid_t>(process.pid)));
+}
 
 TraceFolder::TraceFolder(fs::path folder, fs::path spool, const Process& launcher)
     : folder_(std::move(folder)),

@@ -27,6 +27,11 @@ std::filesystem::path prepare_trace_folder(const std::filesystem::path& requeste
 std::vector<std::filesystem::path> own_tapes(const std::filesystem::path& folder);
 Trace read_own_tapes(const std::filesystem::path& folder);
 
+// Whether the tape holds its job's end, for a launcher's, or else its process's exit.
+bool shows_end(const Tape& tape);
+// The same, or its process was on this host and is gone.
+bool has_ended(const Tape& tape, const std::string& this_host);
+
 class TraceFolder {
  public:
   // Processes write to `spool`. If that is not `folder`, their tapes are copied from it.

@@ -25,12 +25,6 @@ constexpr auto kRefresh = 500ms;
 // For tapes that are still being copied, and for launchers that start late.
 constexpr std::chrono::microseconds kEndGrace = 5s;
 
-template <class Last>
-bool holds(const Tape& tape) {
-  return std::any_of(tape.events.rbegin(), tape.events.rend(),
-                     [](const Event& event) { return event.as<Last>() != nullptr; });
-}
-
 std::uint64_t last_event_us(const Trace& trace) {
   std::uint64_t last_us = 0;
   for (const Tape& tape : trace.tapes) {
@@ -40,20 +34,13 @@ std::uint64_t last_event_us(const Trace& trace) {
   return last_us;
 }
 
-std::vector<fs::path> files_in(const fs::path& folder) {
-  std::vector<fs::path> files;
-  std::error_code error;
-  for (fs::directory_iterator at(folder, error), end; !error && at != end; at.increment(error)) {
-    files.push_back(at->path());
-  }
-  return files;
-}
-
+// The folder need not be there yet.
 std::vector<fs::path> tapes_in(const fs::path& folder) {
-  std::vector<fs::path> files = files_in(folder);
-  std::erase_if(files,
-                [](const fs::path& file) { return file.extension() != segment::kExtension; });
-  return files;
+  try {
+    return own_tapes(folder);
+  } catch (const fs::filesystem_error&) {
+    return {};
+  }
 }
 
 class Watch {
@@ -105,8 +92,9 @@ class Watch {
   // ./ranktape-traces is easily mistaken for a trace.
   std::string hint() const {
     fs::path latest;
-    for (const fs::path& entry : files_in(options_.folder)) {
-      if (entry > latest && !tapes_in(entry).empty()) latest = entry;
+    std::error_code error;
+    for (fs::directory_iterator at(options_.folder, error), end; at != end; at.increment(error)) {
+      if (at->path() > latest && !tapes_in(at->path()).empty()) latest = at->path();
     }
     return latest.empty() ? "" : "; there is a trace in " + latest.string();
   }
@@ -142,12 +130,10 @@ class Watch {
   bool is_over(const Trace& trace) const {
     std::set<std::uint64_t> ended;
     for (const Tape& tape : trace.tapes) {
-      if (tape.process.role == Role::launcher && holds<JobEnd>(tape)) ended.insert(tape.id);
+      if (tape.process.role == Role::launcher && shows_end(tape)) ended.insert(tape.id);
     }
     return std::all_of(trace.tapes.begin(), trace.tapes.end(), [&](const Tape& tape) {
-      const Process& process = tape.process;
-      return ended.contains(tape.id) || ended.contains(process.launcher) || holds<Exit>(tape) ||
-             (process.host == host_ && !is_running(static_cast<pid_t>(process.pid)));
+      return ended.contains(tape.process.launcher) || has_ended(tape, host_);
     });
   }
 
