@@ -55,9 +55,30 @@ Action add_sim(CLI::App& command) {
       ->type_name("N")
       ->required()
       ->transform(whole_number(1, kGpusMax));
-  command.add_option("--seed", options->seed, "Decides what timing would decide on GPUs [0]")
-      ->type_name("S")
-      ->transform(whole_number());
+  CLI::Option* seed =
+      command
+          .add_option("--seed", options->seed,
+                      "Decides what timing and NCCL would decide on GPUs; 0 is a good day [0]")
+          ->type_name("S")
+          ->transform(whole_number());
+  const auto take_schedule = [options](const std::string& text) {
+    options->schedule = parse_schedule(text);
+    if (!options->schedule) {
+      throw CLI::ValidationError("--schedule",
+                                 "'" + text + "' is no schedule string of this release");
+    }
+  };
+  command
+      .add_option_function<std::string>("--schedule", take_schedule,
+                                        "Take the seed and the rules from a finding's schedule")
+      ->type_name("STRING")
+      ->excludes(seed);
+  command.add_flag_callback(
+      "--no-races", [options] { options->finds_races = false; },
+      "Do not record tensor ops, so find no race with them");
+  command.add_flag("--hostile", options->is_hostile,
+                   "For native programs: device pointers fault on the host, and every call that "
+                   "may block does");
   return add_launch(command, options);
 }
 

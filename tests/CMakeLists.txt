@@ -13,6 +13,27 @@ foreach(source ${sources})
   add_dependencies(test_programs program_${name})
 endforeach()
 
+# The virtual GPUs as PyTorch finds the real libraries (I1, I2): versioned, under their names, and
+# needed by a module that is loaded RTLD_LOCAL. CUDA and NCCL share state, so they are one file.
+set(folder ${CMAKE_CURRENT_BINARY_DIR}/local_libraries)
+file(GENERATE OUTPUT ${folder}/exports.map CONTENT "libcudart.so.13 { global: cuda*; __cuda*; };")
+get_target_property(uses ranktape_virtual LINK_LIBRARIES)
+add_library(virtual_versioned MODULE $<TARGET_OBJECTS:ranktape_virtual>)
+target_link_libraries(virtual_versioned PRIVATE ${uses})
+target_link_options(virtual_versioned PRIVATE LINKER:--version-script=${folder}/exports.map)
+set_target_properties(virtual_versioned PROPERTIES OUTPUT_NAME cudart SUFFIX .so.13
+                                                   LIBRARY_OUTPUT_DIRECTORY ${folder})
+file(MAKE_DIRECTORY ${folder})
+file(CREATE_LINK libcudart.so.13 ${folder}/libnccl.so.2 SYMBOLIC)
+
+add_library(digest_module MODULE programs/virtual_digest.cpp)
+target_compile_options(digest_module PRIVATE -g -O0)
+target_include_directories(digest_module PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(digest_module PRIVATE ranktape_options nvidia_libraries)
+set_target_properties(digest_module PROPERTIES CXX_VISIBILITY_PRESET default
+                                               LIBRARY_OUTPUT_DIRECTORY ${folder})
+add_dependencies(test_programs virtual_versioned digest_module)
+
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/gpu/CMakeLists.txt)
   add_subdirectory(gpu)
 endif()

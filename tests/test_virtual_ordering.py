@@ -4,6 +4,7 @@ import pytest
 
 NCCL = ["processes", "threads", "one_thread"]
 STREAMS = ["default_streams", "deferred_copies", "host_function", "queries", "query_ahead", "fork"]
+STREAMS += ["early_free"]
 
 
 def passed(run):

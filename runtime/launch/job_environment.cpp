@@ -45,6 +45,12 @@ std::vector<std::string> job_environment(const JobSettings& settings) {
     variables[environment::kGpus] = std::to_string(settings.gpus);
     variables[environment::kSeed] = std::to_string(settings.seed);
     variables[environment::kCoordinator] = settings.coordinator;
+    variables[environment::kSchedule] = settings.schedule;
+    for (const auto& [name, is_set] : {std::pair(environment::kHostile, settings.is_hostile),
+                                       std::pair(environment::kNoRaces, !settings.finds_races)}) {
+      variables.erase(name);
+      if (is_set) variables.emplace(name, "1");
+    }
     variables.erase("CUDA_VISIBLE_DEVICES");  // it chose among this machine's GPUs, not ours
   }
   if (!settings.trace.empty()) {

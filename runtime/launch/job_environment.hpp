@@ -16,6 +16,9 @@ struct JobSettings {
   std::uint64_t seed = 0;
   std::filesystem::path coordinator;
   bool takes_fingerprints = true;
+  std::string schedule;
+  bool is_hostile = false;
+  bool finds_races = true;
 };
 
 // This process's environment with the additions, as NAME=VALUE. Throws if a part is not installed.

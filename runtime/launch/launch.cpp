@@ -32,19 +32,48 @@ constexpr int kSignalBase = 128;      // as in a shell
 
 void say(std::string_view text) { std::cerr << "ranktape: " + printable(text) + "\n"; }
 
+// The seed and the rules that virtual GPUs follow.
+Schedule schedule_of(const LaunchOptions& options) {
+  Schedule schedule{options.seed, rules_of_seed(options.seed)};
+  if (options.schedule) schedule = {options.schedule->seed, options.schedule->rules};
+  Rules& rules = schedule.rules;
+  if (rules.kernel_slots > 0 && !std::exchange(rules.slots_go_in_order, true)) {
+    say("this schedule gives a free slot to whichever kernel is first, which timing would decide "
+        "in a live job; here kernels get their slots in the order of their launches");
+  }
+  if (options.is_hostile) rules.free_blocks = true;
+  return schedule;
+}
+
+std::string describe(const BlockedCall& call) {
+  return fmt::format(
+      "deadlock in hostile mode: in process {}, {} waits for the earlier work on GPU {}, as it may "
+      "on a real one, and that work cannot finish until the call returns",
+      call.pid, call.name, call.device);
+}
+
 class Launch {
  public:
-  explicit Launch(const LaunchOptions& options) : options_(options) {}
+  explicit Launch(const LaunchOptions& options)
+      : options_(options), schedule_(schedule_of(options)) {}
 
   int run() {
     const bool had_folder = access(options_.output.c_str(), F_OK) == 0;
     open_trace();
     const fs::path socket = scratch_.path() / "coordinator";
-    if (is_virtual()) virtual_watch_.emplace(coordinator_.emplace(socket, options_.seed));
-    const std::vector<std::string> environment =
-        job_environment({scratch_.path(), trace_ ? fs::absolute(trace_->spool()) : fs::path(),
-                         trace_ ? trace_->launcher_id() : 0, options_.virtual_gpus, options_.seed,
-                         socket, options_.takes_fingerprints});
+    if (is_virtual()) virtual_watch_.emplace(coordinator_.emplace(socket, schedule_));
+    const std::vector<std::string> environment = job_environment(
+        {.scratch = scratch_.path(),
+         .trace = trace_ ? fs::absolute(trace_->spool()) : fs::path(),
+         .launcher = trace_ ? trace_->launcher_id() : 0,
+         .gpus = options_.virtual_gpus,
+         .seed = schedule_.seed,
+         .coordinator = socket,
+         // Those of virtual GPUs are taken on the host, which hostile ones do not allow.
+         .takes_fingerprints = options_.takes_fingerprints && !options_.is_hostile,
+         .schedule = to_string(schedule_),
+         .is_hostile = options_.is_hostile,
+         .finds_races = options_.finds_races});
     try {
       job_.emplace(options_.command, environment);
     } catch (const std::system_error& error) {
@@ -64,7 +93,8 @@ class Launch {
     Process launcher = describe_this_process();
     launcher.role = Role::launcher;
     launcher.virtual_gpus = options_.virtual_gpus;
-    launcher.seed = options_.seed;
+    launcher.seed = schedule_.seed;
+    if (is_virtual()) launcher.schedule = to_string(schedule_);
     try {
       const fs::path folder = prepare_trace_folder(options_.output);
       fs::path spool = folder;
@@ -130,6 +160,7 @@ class Launch {
     }
   }
 
+  bool has_blocked_call() const { return virtual_watch_ && virtual_watch_->blocked_call(); }
   bool has_met_limit() const { return virtual_watch_ && virtual_watch_->limit(); }
 
   void act_on(const Report& report) {
@@ -151,6 +182,7 @@ class Launch {
 
   void stop(StopReason reason, std::string detail) {
     stop_reason_ = reason;
+    if (has_blocked_call()) say(detail = describe(*virtual_watch_->blocked_call()));
     if (trace_) trace_->sight_before_stop();
     note(JobStop{reason, std::move(detail)});
     if (is_virtual()) {
@@ -195,13 +227,16 @@ class Launch {
     std::cerr << "trace:    " + printable(trace_->path().string()) + "\n";
     if (coordinator_) {
       const CoordinatorStatus status = coordinator_->status();
-      std::cerr << fmt::format("digest:   {:016x} (seed {}{})\n", status.digest, options_.seed,
+      const bool is_good_day = schedule_.rules == rules_of_seed(0);
+      std::cerr << fmt::format("digest:   {:016x} (seed {}{}{})\n", status.digest, schedule_.seed,
+                               is_good_day ? "" : ", schedule " + to_string(schedule_),
                                status.wall_time_decided ? "; wall time decided a poll" : "");
     }
 
     const bool stopped_for_fault = stop_reason_ && stop_reason_ != StopReason::simulator_limit;
     if (!is_virtual()) return stopped_for_fault ? exit_status_of(Verdict::faulty) : job_status;
-    if (verdict == Verdict::faulty || (stopped_for_fault && !options_.checks)) {
+    if (verdict == Verdict::faulty || has_blocked_call() ||
+        (stopped_for_fault && !options_.checks)) {
       return exit_status_of(Verdict::faulty);
     }
     if (job_status != 0) return job_status;
@@ -221,6 +256,7 @@ class Launch {
   }
 
   const LaunchOptions& options_;
+  const Schedule schedule_;
   SignalQueue signals_;
   Scratch scratch_;
   std::optional<TraceFolder> trace_;

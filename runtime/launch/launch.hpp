@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "sim/schedule.hpp"
+
 namespace ranktape {
 
 struct LaunchOptions {
@@ -14,6 +16,9 @@ struct LaunchOptions {
   std::filesystem::path output;  // empty: a new folder under ./ranktape-traces
   std::uint32_t virtual_gpus = 0;
   std::uint64_t seed = 0;
+  std::optional<Schedule> schedule;  // gives the seed and the rules, in place of `seed`
+  bool is_hostile = false;
+  bool finds_races = true;
   std::optional<double> hang_after_seconds;
   bool stops_on_error = false;  // always so on virtual GPUs
   bool checks = true;

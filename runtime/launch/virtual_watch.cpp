@@ -26,6 +26,7 @@ void VirtualWatch::before_check(Follower* follower) {
 }
 
 std::optional<JobStop> VirtualWatch::after_check(const Follower* follower) {
+  if (status_.blocked_call) return JobStop{StopReason::fault};  // no tape need ever show it
   if (!limit_ && !status_.is_faulty &&
       (status_.simulator_limit || (follower != nullptr && closes_a_cycle(*follower)))) {
     limit_ = {StopReason::simulator_limit, status_.simulator_limit.value_or(kEagerWaitLimit)};

@@ -22,6 +22,8 @@ class VirtualWatch {
   // Set once the job's values are void: whatever it does then, it must not pass for clean.
   const std::optional<JobStop>& limit() const { return limit_; }
 
+  const std::optional<BlockedCall>& blocked_call() const { return status_.blocked_call; }
+
  private:
   bool closes_a_cycle(const Follower& follower) const;
 

@@ -11,7 +11,8 @@ ranktape_library(virtual_connection SOURCES rank/connection.cpp rank/transfer.cp
 ranktape_preload(
   ranktape_virtual
   EXPORTS exports.map
-  SOURCES rank/context.cpp
+  SOURCES rank/capture.cpp
+          rank/context.cpp
           rank/cuda_copies.cpp
           rank/cuda_events.cpp
           rank/cuda_streams.cpp

@@ -41,10 +41,10 @@ struct Peer {
 }  // namespace
 
 struct Coordinator::State {
-  State(const std::filesystem::path& socket, std::uint64_t seed)
+  State(const std::filesystem::path& socket, const Schedule& schedule)
       : path(socket),
         listener(listen_on(socket)),
-        dispatcher(arena, seed, [this](ProcessId process, const protocol::Notice& notice) {
+        dispatcher(arena, schedule, [this](ProcessId process, const protocol::Notice& notice) {
           protocol::append_message(notice, peers.at(process).outbox);
         }) {
     watch(EPOLL_CTL_ADD, listener, EPOLLIN | EPOLLET, kListenerTag);
@@ -156,8 +156,8 @@ struct Coordinator::State {
   std::thread thread;
 };
 
-Coordinator::Coordinator(const std::filesystem::path& socket, std::uint64_t seed)
-    : state_(std::make_unique<State>(socket, seed)) {
+Coordinator::Coordinator(const std::filesystem::path& socket, const Schedule& schedule)
+    : state_(std::make_unique<State>(socket, schedule)) {
   state_->thread = start_quiet_thread("coordinator", [state = state_.get()] { state->serve(); });
 }
 

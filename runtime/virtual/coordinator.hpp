@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "sim/schedule.hpp"
+
 namespace ranktape {
 
 inline constexpr const char* kEagerWaitLimit =
@@ -22,12 +24,20 @@ struct EagerWait {
   bool operator==(const EagerWait&) const = default;
 };
 
+struct BlockedCall {
+  std::string name;
+  std::uint32_t pid = 0;
+  std::int32_t device = 0;
+};
+
 struct CoordinatorStatus {
   // The machine holds a mismatch or a certain deadlock, or work waits for a process that is gone.
   // The tapes show why.
   bool is_faulty = false;
   // Set when the job is stuck only because virtual GPUs compute eagerly: a sentence for the user.
   std::optional<std::string> simulator_limit;
+  // In hostile mode, the G12 call that a certain deadlock goes through. The tapes may not hold it.
+  std::optional<BlockedCall> blocked_call;
   // Of every stream's calls and their results. It holds no address, time, poll or process id.
   std::uint64_t digest = 0;
   // Whether a timeout, and not the seed, decided the answer to a poll.
@@ -39,8 +49,8 @@ struct CoordinatorStatus {
 class Coordinator {
  public:
   // Listens on a Unix socket, which the caller places in a private folder.
-  // Throws std::system_error if it cannot.
-  Coordinator(const std::filesystem::path& socket, std::uint64_t seed);
+  // Throws std::system_error if it cannot. Of the schedule, it follows the seed and the rules.
+  Coordinator(const std::filesystem::path& socket, const Schedule& schedule);
   ~Coordinator();
   Coordinator(const Coordinator&) = delete;
   Coordinator& operator=(const Coordinator&) = delete;

@@ -30,7 +30,7 @@ class CoordinatorTest : public testing::Test {
   }
 
   const std::string socket_ = testing::TempDir() + "coordinator-" + std::to_string(getpid());
-  std::optional<Coordinator> coordinator_{std::in_place, socket_, 0};
+  std::optional<Coordinator> coordinator_{std::in_place, socket_, Schedule{}};
 };
 
 TEST_F(CoordinatorTest, KeysDifferBetweenProcessesThatLookAlike) {
@@ -65,9 +65,9 @@ TEST_F(CoordinatorTest, DropsAProcessThatTalksNonsenseAndServesTheRest) {
 }
 
 TEST(Coordinator, NamesASocketThatItCannotUse) {
-  EXPECT_THAT([] { Coordinator("/no/such/folder/socket", 0); },
+  EXPECT_THAT([] { Coordinator("/no/such/folder/socket", {}); },
               ThrowsMessage<std::system_error>(HasSubstr("/no/such/folder/socket")));
-  EXPECT_THROW(Coordinator(std::string(200, 'x'), 0), std::system_error);
+  EXPECT_THROW(Coordinator(std::string(200, 'x'), {}), std::system_error);
 }
 
 }  // namespace

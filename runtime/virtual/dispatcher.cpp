@@ -12,6 +12,10 @@
 namespace ranktape {
 namespace {
 
+// Beyond these, the work that holds a process's freed memory is released.
+constexpr std::uint64_t kFreedBytesMax = std::uint64_t{256} << 20U;
+constexpr std::size_t kFreedBlocksMax = 1024;
+
 BufferSizes sizes_of(const protocol::PlacedCall& placed) {
   return buffer_sizes(placed.call.signature, placed.size, placed.rank);
 }
@@ -34,11 +38,11 @@ bool involves(const Deadlock& deadlock, ProcessId process) {
 
 }  // namespace
 
-Dispatcher::Dispatcher(Arena& arena, std::uint64_t seed, Send send)
+Dispatcher::Dispatcher(Arena& arena, const Schedule& schedule, Send send)
     : arena_(arena),
-      seed_(seed),
+      seed_(schedule.seed),
       send_(std::move(send)),
-      machine_(Rules{}, Release::on_demand, this) {}
+      machine_(schedule.rules, Release::on_demand, this) {}
 
 ProcessId Dispatcher::add_process(std::uint32_t pid) {
   processes_.emplace_back().pid = pid;
@@ -47,6 +51,7 @@ ProcessId Dispatcher::add_process(std::uint32_t pid) {
 
 void Dispatcher::remove_process(ProcessId process) {
   processes_[process].is_gone = true;
+  processes_[process].freed.clear();
   give_up([&](const Wait& wait) { return wait.process == process; }, Result::system_error);
 
   std::vector<Step> interrupted;
@@ -72,6 +77,7 @@ void Dispatcher::handle(ProcessId process, const protocol::Request& request, Tim
       Overloaded{
           [&](const protocol::Submit& event) { submit(process, event); },
           [&](const protocol::StepDone& done) { step_done(process, done); },
+          [&](const protocol::Reclaim& memory) { hold_back(process, memory); },
           [&](const protocol::WaitEagerly& wait) {
             const Ticket ticket = machine_.wait_eagerly(
                 process, wait.thread, machine_.ticket_for(process, wait.target, wait.id));
@@ -125,8 +131,12 @@ void Dispatcher::submit(ProcessId process, const protocol::Submit& request) {
   if (event.as<GroupEnd>() != nullptr && thread.group_depth > 0) --thread.group_depth;
   if (thread.group_depth == 0) close_group(thread);
   if (!is_failure(outcome.result)) mark_aborted(process, aborted_by(event));
-  if (request.question != 0) {
-    waits_.push_back({process, event.thread, request.question, outcome.wait, outcome.result});
+  if (request.question == 0) return;
+  Wait& wait = waits_.emplace_back(
+      Wait{process, event.thread, request.question, outcome.wait, outcome.result});
+  wait.origin = origin;
+  if (const Free* free = event.as<Free>(); free != nullptr && !request.blocking_call.empty()) {
+    wait.blocked_call = {request.blocking_call, state.pid, free->device};
   }
 }
 
@@ -171,6 +181,31 @@ void Dispatcher::step_done(ProcessId process, const protocol::StepDone& done) {
   finish(step);
 }
 
+// A copy between devices, or a communicator, can touch the memory of a device other than its own.
+void Dispatcher::hold_back(ProcessId process, const protocol::Reclaim& request) {
+  ProcessState& state = processes_[process];
+  FreedMemory& memory = state.freed.emplace_back(FreedMemory{request});
+  state.freed_bytes += request.bytes;
+  const bool is_pressing =
+      state.freed_bytes > kFreedBytesMax || state.freed.size() > kFreedBlocksMax;
+  for (std::uint32_t device = 0; device < request.device_count; ++device) {
+    const Ticket work = machine_.ticket_for(process, Target::device, device);
+    if (is_pressing) machine_.demand(work);
+    if (!machine_.is_reached(work)) memory.work.push_back(work);
+  }
+}
+
+void Dispatcher::reclaim(ProcessId process) {
+  ProcessState& state = processes_[process];
+  const auto is_over = [&](Ticket work) { return machine_.is_reached(work); };
+  while (!state.freed.empty() && std::ranges::all_of(state.freed.front().work, is_over)) {
+    const protocol::Reclaim& request = state.freed.front().request;
+    state.freed_bytes -= request.bytes;
+    send_(process, protocol::RunTask{.task = request.task});
+    state.freed.pop_front();
+  }
+}
+
 // ---- Steps ----
 
 void Dispatcher::on_step_created(const Step& step) {
@@ -198,6 +233,7 @@ void Dispatcher::advance() {
       case StepKind::work: work(step); break;
     }
   }
+  for (ProcessId process = 0; process < processes_.size(); ++process) reclaim(process);
   std::erase_if(waits_, [&](const Wait& wait) {
     if (!machine_.is_reached(wait.ticket)) return false;
     answer(wait.process, {wait.question, wait.result});
@@ -374,8 +410,13 @@ CoordinatorStatus Dispatcher::status() {
   for (const Deadlock& deadlock : standstill.deadlocks) {
     if (deadlock.needs_eager_wait) {
       status.simulator_limit = kEagerWaitLimit;
-    } else {
-      status.is_faulty = true;
+      continue;
+    }
+    status.is_faulty = true;
+    for (const Wait& wait : waits_) {
+      if (wait.blocked_call && std::ranges::count(deadlock.events, wait.origin) > 0) {
+        status.blocked_call = wait.blocked_call;
+      }
     }
   }
   return status;

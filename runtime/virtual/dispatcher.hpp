@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <optional>
@@ -24,7 +25,7 @@ class Dispatcher : private Observer {
   using Time = std::chrono::steady_clock::time_point;
   using Send = std::function<void(ProcessId, const protocol::Notice&)>;
 
-  Dispatcher(Arena& arena, std::uint64_t seed, Send send);
+  Dispatcher(Arena& arena, const Schedule& schedule, Send send);
 
   ProcessId add_process(std::uint32_t pid = 0);
   void remove_process(ProcessId process);
@@ -45,6 +46,12 @@ class Dispatcher : private Observer {
     std::vector<Origin> group_calls;
   };
 
+  // Memory that the job has freed, and that unfinished work may still touch.
+  struct FreedMemory {
+    protocol::Reclaim request;
+    std::vector<Ticket> work;
+  };
+
   struct ProcessState {
     std::uint32_t pid = 0;
     bool is_gone = false;
@@ -54,6 +61,8 @@ class Dispatcher : private Observer {
     std::uint64_t settled = 0;     // `deferred`, when nothing was last unfinished
     std::unordered_map<ThreadId, ThreadState> threads;
     std::unordered_map<StreamId, std::uint64_t> histories;  // a hash of each stream's calls
+    std::deque<FreedMemory> freed;
+    std::uint64_t freed_bytes = 0;
   };
 
   struct CallState {
@@ -82,6 +91,8 @@ class Dispatcher : private Observer {
     Result result = Result::success;
     std::optional<Time> deadline;
     bool may_look_ahead = false;
+    Origin origin;
+    std::optional<BlockedCall> blocked_call;
   };
 
   void on_step_created(const Step& step) override;
@@ -93,7 +104,10 @@ class Dispatcher : private Observer {
   void mark_aborted(ProcessId process, CommId comm);
   void step_done(ProcessId process, const protocol::StepDone& done);
 
+  void hold_back(ProcessId process, const protocol::Reclaim& request);
+
   void advance();
+  void reclaim(ProcessId process);
   void start(const Step& step);
   void complete(const Step& step);
   void work(const Step& step);

@@ -1,13 +1,23 @@
 // What the rest of the virtual GPUs needs from their streams.
 #pragma once
 
+#include <driver_types.h>
+
+#include <cstddef>
+#include <functional>
+
 namespace ranktape {
 
-inline constexpr int kEveryDevice = -1;
+// These take the context's lock.
 
-// Lets the device's deferred work finish, before memory that it may touch is unmapped. Pinned
-// memory needs kEveryDevice. It returns at once when the process has nothing pending.
+// G12: waits for the device's earlier work, if the rules say that a free does.
 void wait_before_free(int device);
+// G12: `call` waits so in hostile mode only.
+cudaError_t wait_if_hostile(int device, const char* call);
+// S8: fails if a capture forbids this thread to allocate or free.
+cudaError_t check_captures();
+// Runs `unmap` once no work that was issued so far can touch its memory. It does not wait.
+void unmap_after_work(std::size_t bytes, std::function<void()> unmap);
 
 }  // namespace ranktape
 

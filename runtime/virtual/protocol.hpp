@@ -40,7 +40,8 @@ struct Submit {
   std::string event;       // from encode_event
   std::uint64_t task = 0;  // the rank's name for what a Copy or a Work does
   Scalar scalar;
-  RANKTAPE_RECORD(1, question, event, task, scalar)
+  std::string blocking_call;  // in hostile mode, the G12 call that a Free stands for
+  RANKTAPE_RECORD(1, question, event, task, scalar, blocking_call)
 };
 
 // A wait that no GPU would make. One with a limit also ends when it alone holds its target up.
@@ -83,7 +84,15 @@ struct StepDone {
   RANKTAPE_RECORD(6, step, output_hash)
 };
 
-using Request = std::variant<Submit, WaitEagerly, Peek, Locate, NewKey, StepDone>;
+// Asks for a task, which gives memory back, to be run once the process's work so far is over.
+struct Reclaim {
+  std::uint64_t task = 0;
+  std::uint32_t device_count = 0;
+  std::uint64_t bytes = 0;
+  RANKTAPE_RECORD(7, task, device_count, bytes)
+};
+
+using Request = std::variant<Submit, WaitEagerly, Peek, Locate, NewKey, StepDone, Reclaim>;
 
 // ---- From the coordinator ----
 
@@ -123,7 +132,7 @@ struct Deliver {
 };
 
 struct RunTask {
-  StepId step = 0;
+  StepId step = 0;  // 0 for a Reclaim's, which gets no StepDone
   std::uint64_t task = 0;
   RANKTAPE_RECORD(4, step, task)
 };

@@ -177,6 +177,21 @@ void fork_with_work_pending(Rank& self) {
   EXPECT(buffer.read(self.stream) == Floats{2});
 }
 
+// G12: whether or not a free waits, the work that was issued before it still has its memory.
+void early_free(Rank& self) {
+  const Buffer in({1});
+  const Buffer out({0});
+  float* pinned = pinned_float();
+  *pinned = 3;
+  self.sum(out);
+  OK(cudaMemcpyAsync(in.data, pinned, sizeof(float), cudaMemcpyDefault, self.stream));
+  OK(ncclAllReduce(in.data, out.data, 1, ncclFloat, ncclSum, self.comm, self.stream));
+  OK(cudaFree(in.data));
+  OK(cudaFreeHost(pinned));
+  EXPECT(cudaFree(in.data) == cudaErrorInvalidValue);
+  EXPECT(out.read(self.stream) == Floats{6});
+}
+
 void peer_dies(Rank& self) {
   if (self.rank == 1) raise(SIGKILL);
   const Buffer buffer({1});
@@ -197,6 +212,7 @@ int main(int argc, char** argv) {
                         {"host_function", on_two_gpus(host_function)},
                         {"queries", on_two_gpus(queries)},
                         {"query_ahead", on_two_gpus(query_ahead)},
+                        {"early_free", on_two_gpus(early_free)},
                         {"fork", on_two_gpus(fork_with_work_pending)},
                         {"compute_ahead", on_two_gpus(compute_ahead)},
                         {"synchronize_ahead", on_two_gpus(synchronize_ahead)},

@@ -19,6 +19,10 @@ def install() -> None:
         raise RuntimeError(
             f"ranktape: PyTorch {torch.__version__} is too old for virtual GPUs; use 2.10 or later"
         )
+    if "RANKTAPE_HOSTILE" in os.environ:
+        # Not at once: torchrun may be starting a native program, and a job on gloo needs no GPU.
+        torch.cuda._lazy_call(_refuse_hostile_gpus)  # type: ignore[no-untyped-call]
+        return
     from . import registration
 
     defaults.quieten_watchdog()
@@ -26,6 +30,13 @@ def install() -> None:
     defaults.avoid_nested_tensors()
     defaults.avoid_inductor()
     registration.redirect_cuda_ops()
+
+
+def _refuse_hostile_gpus() -> None:
+    raise RuntimeError(
+        "ranktape: PyTorch cannot use the GPUs of `sim --hostile`: its ops run on the host, where "
+        "their pointers would fault. Leave out --hostile, which is for native programs."
+    )
 
 
 def _tell_cpu_only() -> None:

@@ -6,6 +6,8 @@
 
 #include <cstddef>
 
+#include "runtime/virtual/device/host_view.hpp"
+
 namespace ranktape::device {
 
 // A "device" is an ordinal of this process, in [0, visible_count()). CUDA_VISIBLE_DEVICES maps it
@@ -14,6 +16,11 @@ int physical_count();
 int visible_count();
 bool is_visible(int device);
 int physical(int device);  // `device` must be visible
+
+// Whether this is `sim --hostile`.
+bool is_hostile();
+// Whether CUDA_MODULE_LOADING was EAGER at the process's first CUDA call.
+bool loads_eagerly();
 
 // The calling thread's device.
 int current();
@@ -39,12 +46,10 @@ struct Memory {
 
 Memory classify(const void* pointer);
 
-// Where the virtual GPUs' own code reads and writes what a job knows by this pointer.
-inline void* host_view(const void* pointer) { return const_cast<void*>(pointer); }
-
 // Device memory. Returns null when the device is full.
 void* allocate(int device, std::size_t size);
-// Does not wait for work that uses the memory. Returns false unless `allocate` gave the pointer.
+// Work that was issued earlier may go on using the memory. Returns false unless `allocate` gave
+// the pointer. It takes the context's lock.
 bool release(void* pointer);
 
 }  // namespace ranktape::device

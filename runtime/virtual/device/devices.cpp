@@ -5,12 +5,14 @@
 #include <atomic>
 #include <cstdlib>
 #include <numeric>
+#include <string_view>
 #include <vector>
 
 #include "runtime/virtual/device/export.hpp"
 #include "runtime/virtual/device/internal.hpp"
 #include "runtime/virtual/device/inventory.hpp"
 #include "runtime/virtual/device/visibility.hpp"
+#include "traces/environment.hpp"
 
 namespace ranktape::device {
 namespace {
@@ -21,6 +23,7 @@ std::array<std::atomic<bool>, kGpusMax> contexts;
 // Read at the first CUDA call and not at load time, since scripts set the variable themselves.
 const std::vector<int>& visible_gpus() {
   static const auto* const gpus = [] {
+    loads_eagerly();
     if (const char* list = std::getenv("CUDA_VISIBLE_DEVICES")) {
       return new std::vector<int>(parse_visible_devices(list, physical_count()));
     }
@@ -32,6 +35,19 @@ const std::vector<int>& visible_gpus() {
 }
 
 }  // namespace
+
+bool is_hostile() {
+  static const bool answer = std::getenv(environment::kHostile) != nullptr;
+  return answer;
+}
+
+bool loads_eagerly() {
+  static const bool answer = [] {
+    const char* mode = std::getenv("CUDA_MODULE_LOADING");
+    return mode != nullptr && std::string_view(mode) == "EAGER";
+  }();
+  return answer;
+}
 
 int physical_count() { return installed_count(); }
 int visible_count() { return static_cast<int>(visible_gpus().size()); }

@@ -46,6 +46,13 @@ constexpr std::array kWordings = {
     WORDING(cudaErrorLaunchFailure, "unspecified launch failure"),
     WORDING(cudaErrorNotPermitted, "operation not permitted"),
     WORDING(cudaErrorNotSupported, "operation not supported"),
+    WORDING(cudaErrorStreamCaptureUnsupported, "operation not permitted when stream is capturing"),
+    WORDING(cudaErrorStreamCaptureInvalidated,
+            "operation failed due to a previous error during capture"),
+    WORDING(cudaErrorStreamCaptureImplicit,
+            "operation would make the legacy stream depend on a capturing blocking stream"),
+    WORDING(cudaErrorStreamCaptureWrongThread,
+            "attempt to terminate a thread-local capture sequence from another thread"),
     WORDING(cudaErrorUnknown, "unknown error"),
 };
 #undef WORDING

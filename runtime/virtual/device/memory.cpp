@@ -57,9 +57,12 @@ void* map_block(MemoryKind kind, int device, std::size_t size) {
   create_context(device);
   const Guarded<Heap> heap;
   if (kind == MemoryKind::kDevice && size > kMemoryBytes - heap->used_bytes[device]) return nullptr;
-  void* const base = mmap(nullptr, size, PROT_READ | PROT_WRITE,
-                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* base = mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (base == MAP_FAILED) return nullptr;
+  if (kind == MemoryKind::kDevice && is_hostile()) {
+    base = reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(base) | kDeviceOnlyBit);
+  }
   heap->add({{kind, device, static_cast<std::byte*>(base), size},
              kind == MemoryKind::kPinned ? Origin::kHostAlloc : Origin::kMalloc});
   return base;
@@ -67,15 +70,18 @@ void* map_block(MemoryKind kind, int device, std::size_t size) {
 
 bool unmap_block(void* pointer, Origin origin) {
   const std::optional<Memory> memory = Guarded<Heap>()->remove(pointer, origin);
-  if (memory) munmap(memory->base, memory->size);
-  return memory.has_value();
+  if (!memory) return false;
+  unmap_after_work(memory->size, [block = *memory] { munmap(host_view(block.base), block.size); });
+  return true;
 }
 
-cudaError_t allocate_for_job(MemoryKind kind, void** pointer, std::size_t size) {
+cudaError_t allocate_for_job(const char* call, MemoryKind kind, void** pointer, std::size_t size) {
   if (pointer == nullptr) return report(cudaErrorInvalidValue);
   *pointer = nullptr;
   if (const cudaError_t error = check_visible(current())) return error;
   if (size == 0) return cudaSuccess;
+  if (const cudaError_t error = check_captures()) return error;
+  if (const cudaError_t error = wait_if_hostile(current(), call)) return error;
   *pointer = map_block(kind, current(), size);
   return *pointer == nullptr ? report(cudaErrorMemoryAllocation) : cudaSuccess;
 }
@@ -84,7 +90,8 @@ cudaError_t free_for_job(void* pointer, Origin origin) {
   if (pointer == nullptr) return set_current(current());  // the idiom for creating a context
   const Memory memory = classify(pointer);
   if (memory.base != pointer) return report(cudaErrorInvalidValue);
-  wait_before_free(memory.kind == MemoryKind::kDevice ? memory.device : kEveryDevice);
+  if (const cudaError_t error = check_captures()) return error;
+  wait_before_free(memory.device);
   return unmap_block(pointer, origin) ? cudaSuccess : report(cudaErrorInvalidValue);
 }
 
@@ -115,21 +122,21 @@ bool release(void* pointer) { return unmap_block(pointer, Origin::kMalloc); }
 std::size_t free_bytes(int device) { return kMemoryBytes - Guarded<Heap>()->used_bytes[device]; }
 
 RANKTAPE_DEVICE_API cudaError_t cudaMalloc(void** pointer, std::size_t size) {
-  return allocate_for_job(MemoryKind::kDevice, pointer, size);
+  return allocate_for_job(__func__, MemoryKind::kDevice, pointer, size);
 }
 
 RANKTAPE_DEVICE_API cudaError_t cudaMallocManaged(void** pointer, std::size_t size,
                                                   unsigned /*flags*/) {
-  return allocate_for_job(MemoryKind::kManaged, pointer, size);
+  return allocate_for_job(__func__, MemoryKind::kManaged, pointer, size);
 }
 
 RANKTAPE_DEVICE_API cudaError_t cudaMallocHost(void** pointer, std::size_t size) {
-  return allocate_for_job(MemoryKind::kPinned, pointer, size);
+  return allocate_for_job(__func__, MemoryKind::kPinned, pointer, size);
 }
 
 RANKTAPE_DEVICE_API cudaError_t cudaHostAlloc(void** pointer, std::size_t size,
                                               unsigned /*flags*/) {
-  return allocate_for_job(MemoryKind::kPinned, pointer, size);
+  return allocate_for_job(__func__, MemoryKind::kPinned, pointer, size);
 }
 
 RANKTAPE_DEVICE_API cudaError_t cudaFree(void* pointer) {
@@ -144,6 +151,7 @@ RANKTAPE_DEVICE_API cudaError_t cudaHostRegister(void* pointer, std::size_t size
                                                  unsigned /*flags*/) {
   if (pointer == nullptr || size == 0) return report(cudaErrorInvalidValue);
   if (const cudaError_t error = check_visible(current())) return error;
+  if (const cudaError_t error = wait_if_hostile(current(), __func__)) return error;
   const Guarded<Heap> heap;
   if (heap->find(pointer, size) != nullptr) return report(cudaErrorHostMemoryAlreadyRegistered);
   heap->add({{MemoryKind::kPinned, current(), static_cast<std::byte*>(pointer), size},

@@ -133,7 +133,7 @@ void Connection::run_task(const protocol::RunTask& step) {
   }
   lock.unlock();
   task.run();
-  send(protocol::StepDone{step.step});
+  if (step.step != 0) send(protocol::StepDone{step.step});
 }
 
 void Connection::run_blocking_steps() {

@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "runtime/virtual/rank/capture.hpp"
 #include "runtime/virtual/rank/queries.hpp"
 #include "traces/environment.hpp"
 
@@ -94,9 +95,21 @@ Connection::Reply Context::ask(EventBody event, std::optional<Task> task, protoc
   return connection().ask(std::move(submit));
 }
 
+Connection::Reply Context::ask_as_free(int device, const char* call) {
+  protocol::Submit submit = make_submit(Free{.device = device});
+  submit.blocking_call = call;
+  return connection().ask(std::move(submit));
+}
+
 void Context::tell(EventBody event) { connection().send_later(make_submit(std::move(event))); }
 
 std::shared_ptr<Stream> Context::stream(cudaStream_t handle, int device) {
+  std::shared_ptr<Stream> found = stream_to_ask(handle, device);
+  require_uncaptured(*this, *found);
+  return found;
+}
+
+std::shared_ptr<Stream> Context::stream_to_ask(cudaStream_t handle, int device) {
   const bool is_legacy = handle == nullptr || handle == cudaStreamLegacy;
   if (!is_legacy && handle != cudaStreamPerThread) return find(streams, handle);
 

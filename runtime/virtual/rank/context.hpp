@@ -13,6 +13,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -68,6 +69,14 @@ struct CudaEvent {
   PollState polls;
 };
 
+// S8: see capture.hpp.
+struct Capture {
+  std::shared_ptr<Stream> stream;
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeGlobal;
+  ThreadId thread = 0;
+  bool is_spoilt = false;
+};
+
 struct PreMulSum {
   DataType type = DataType::unknown;
   protocol::Scalar scalar;
@@ -109,9 +118,12 @@ class Context {
   Connection::Reply ask(EventBody event, std::optional<Task> task = {},
                         protocol::Scalar scalar = {});
   void tell(EventBody event);
+  // G12: asks as for a Free, on behalf of a call that no tape holds.
+  Connection::Reply ask_as_free(int device, const char* call);
 
-  // Both throw CudaFailure for a handle that is not live. Default streams are those of `device`.
+  // These throw CudaFailure for a handle that is not live. Default streams are those of `device`.
   std::shared_ptr<Stream> stream(cudaStream_t handle, int device);
+  std::shared_ptr<Stream> stream_to_ask(cudaStream_t handle, int device);  // during a capture too
   std::shared_ptr<CudaEvent> event(cudaEvent_t handle);
   std::shared_ptr<Stream> make_stream(int device, StreamKind kind);
 
@@ -131,6 +143,8 @@ class Context {
   // Ended ones stay, so that a stale handle never names another. Their number is the next CommId.
   std::unordered_map<const ncclComm*, std::unique_ptr<Communicator>> communicators;
   std::unordered_map<int, CallCounts> calls;  // NCCL's, by device
+  std::set<std::pair<int, const void*>> loaded_kernels;  // with their devices, in hostile mode
+  std::vector<Capture> captures;
   CudaEvent marker;  // recorded in a stream to find what its next operation would wait for
   std::uint64_t submissions = 0;       // of events that can delay a stream
   std::uint64_t overdue_drain_at = 0;  // `submissions` when a drain last waited out its limit
@@ -158,6 +172,7 @@ class Locked {
   Locked() : context_(Context::current()), lock_(context_.mutex_) {}
 
   Context* operator->() const { return &context_; }
+  Context& operator*() const { return context_; }
 
   template <class Work>
   void while_unlocked(const Work& work) {

@@ -19,7 +19,7 @@ struct Region {
         rows(row_count) {}
 
   std::size_t bytes() const { return width * rows; }
-  std::byte* row(std::size_t index) const { return base + index * pitch; }
+  void* row(std::size_t index) const { return device::host_view(base + index * pitch); }
   std::uint64_t address() const { return reinterpret_cast<std::uint64_t>(base); }
 
   std::byte* base;
@@ -71,6 +71,9 @@ void copy(Locked& context, Stream& stream, Mode mode, const Region& to, const Re
              .bytes = to.bytes(),
              .from_address = from.address(),
              .to_address = to.address()};
+  if (mode == Mode::sync && event.from == Memory::device && event.to == Memory::device) {
+    wait_if_hostile(context, stream.device, "cudaMemcpy within device memory");
+  }
   const auto transfer = [to, from] { copy_rows(to, from); };
 
   if (context->is_clear(stream)) {
@@ -89,6 +92,7 @@ void fill(Locked& context, Stream& stream, Mode mode, const Region& region, int 
   if (region.bytes() == 0) return;
   const Memory memory = memory_of(region);
   require(memory != Memory::pageable);
+  if (mode == Mode::sync) wait_if_hostile(context, stream.device, "cudaMemset");
   const auto write = [region, value] {
     for (std::size_t i = 0; i < region.rows; ++i) std::memset(region.row(i), value, region.width);
   };

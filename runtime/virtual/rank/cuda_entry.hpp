@@ -39,6 +39,10 @@ struct StreamNames {
   std::shared_ptr<Stream> operator()(Locked& context, cudaStream_t handle) const {
     return context->stream(handle != nullptr ? handle : null_stream, device::current());
   }
+
+  std::shared_ptr<Stream> to_ask(Locked& context, cudaStream_t handle) const {
+    return context->stream_to_ask(handle != nullptr ? handle : null_stream, device::current());
+  }
 };
 
 }  // namespace ranktape::ordering

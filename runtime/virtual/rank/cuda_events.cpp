@@ -1,6 +1,7 @@
 // The CUDA runtime's entry points for events.
 #include <utility>
 
+#include "runtime/virtual/rank/capture.hpp"
 #include "runtime/virtual/rank/cuda_entry.hpp"
 #include "runtime/virtual/rank/queries.hpp"
 #include "runtime/virtual/rank/streams.hpp"
@@ -53,8 +54,10 @@ RANKTAPE_CUDA_TWINS(cudaStreamWaitEvent, _ptsz, (cudaStream_t stream, cudaEvent_
     make_stream_wait(context, *stream_of(context, stream), *context->event(event)))
 
 RANKTAPE_CUDA_ENTRY(cudaEventSynchronize, (cudaEvent_t event),
+    require_unsafe_calls_allowed(context);
     synchronize_event(context, *context->event(event)))
 RANKTAPE_CUDA_ENTRY(cudaEventQuery, (cudaEvent_t event),
+    require_unsafe_calls_allowed(context);
     require(query_event(context, *context->event(event)), cudaErrorNotReady))
 RANKTAPE_CUDA_ENTRY(cudaEventElapsedTime, (float* milliseconds, cudaEvent_t start, cudaEvent_t end),
     elapsed_time(context, milliseconds, start, end))

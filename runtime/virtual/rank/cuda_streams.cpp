@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/virtual/rank/capture.hpp"
 #include "runtime/virtual/rank/cuda_entry.hpp"
 #include "runtime/virtual/rank/queries.hpp"
 #include "runtime/virtual/rank/streams.hpp"
@@ -44,12 +45,6 @@ void priority_range(int* least, int* greatest) {
   if (greatest != nullptr) *greatest = kGreatestPriority;
 }
 
-void exchange_capture_mode(cudaStreamCaptureMode* mode) {
-  thread_local cudaStreamCaptureMode current = cudaStreamCaptureModeGlobal;
-  require(mode != nullptr);
-  std::swap(*mode, current);
-}
-
 }  // namespace
 
 // clang-format off
@@ -65,19 +60,22 @@ RANKTAPE_CUDA_ENTRY(cudaStreamDestroy, (cudaStream_t handle),
 RANKTAPE_CUDA_ENTRY(cudaDeviceGetStreamPriorityRange, (int* least, int* greatest),
     priority_range(least, greatest))
 RANKTAPE_CUDA_TWINS(cudaStreamGetPriority, _ptsz, (cudaStream_t handle, int* priority),
-    give(priority, stream_of(context, handle)->priority))
+    give(priority, stream_of.to_ask(context, handle)->priority))
 RANKTAPE_CUDA_TWINS(cudaStreamGetFlags, _ptsz, (cudaStream_t handle, unsigned* flags),
-    give(flags, flags_of(*stream_of(context, handle))))
+    give(flags, flags_of(*stream_of.to_ask(context, handle))))
 RANKTAPE_CUDA_TWINS(cudaStreamGetDevice, _ptsz, (cudaStream_t handle, int* ordinal),
-    give(ordinal, stream_of(context, handle)->device))
+    give(ordinal, stream_of.to_ask(context, handle)->device))
 RANKTAPE_CUDA_TWINS(cudaStreamGetId, _ptsz, (cudaStream_t handle, unsigned long long* id),
-    give(id, stream_of(context, handle)->serial))
+    give(id, stream_of.to_ask(context, handle)->serial))
 
 RANKTAPE_CUDA_ENTRY(cudaDeviceSynchronize, (),
+    require_unsafe_calls_allowed(context);
     synchronize_device(context, device::current()))
 RANKTAPE_CUDA_TWINS(cudaStreamSynchronize, _ptsz, (cudaStream_t handle),
+    require_unsafe_calls_allowed(context);
     synchronize_stream(context, *stream_of(context, handle)))
 RANKTAPE_CUDA_TWINS(cudaStreamQuery, _ptsz, (cudaStream_t handle),
+    require_unsafe_calls_allowed(context);
     require(query_stream(context, *stream_of(context, handle)), cudaErrorNotReady))
 
 RANKTAPE_CUDA_TWINS(cudaLaunchHostFunc, _ptsz, (cudaStream_t handle, cudaHostFn_t function, void* data),
@@ -92,26 +90,8 @@ RANKTAPE_CUDA_TWINS(cudaStreamAddCallback, _ptsz,
     require(function != nullptr && flags == 0);
     launch_host_function(context, *stream_of(context, handle),
                          [=] { function(handle, cudaSuccess, data); }))
-
-// No stream ever captures. The versions of these differ only in the later outputs, which have a
-// meaning during a capture alone (I1).
-#define NOT_CAPTURING(name)                                                                \
-  RANKTAPE_CUDA_TWINS(name, _ptsz, (cudaStream_t handle, cudaStreamCaptureStatus* status), \
-      stream_of(context, handle);                                                          \
-      give(status, cudaStreamCaptureStatusNone))
-NOT_CAPTURING(cudaStreamIsCapturing)
-NOT_CAPTURING(cudaStreamGetCaptureInfo)
-NOT_CAPTURING(cudaStreamGetCaptureInfo_v2)
-NOT_CAPTURING(cudaStreamGetCaptureInfo_v3)
-RANKTAPE_CUDA_ENTRY(cudaThreadExchangeStreamCaptureMode, (cudaStreamCaptureMode* mode),
-    exchange_capture_mode(mode))
 // clang-format on
 
-RANKTAPE_CUDA_REFUSE(cudaStreamBeginCapture, _ptsz)
-RANKTAPE_CUDA_REFUSE(cudaStreamBeginCaptureToGraph, _ptsz)
-RANKTAPE_CUDA_REFUSE(cudaStreamEndCapture, _ptsz)
-RANKTAPE_CUDA_REFUSE(cudaStreamUpdateCaptureDependencies, _ptsz)
-RANKTAPE_CUDA_REFUSE(cudaStreamUpdateCaptureDependencies_v2, _ptsz)
 RANKTAPE_CUDA_REFUSE(cudaStreamAttachMemAsync, _ptsz)
 RANKTAPE_CUDA_REFUSE(cudaStreamCopyAttributes, _ptsz)
 RANKTAPE_CUDA_REFUSE(cudaStreamGetAttribute, _ptsz)

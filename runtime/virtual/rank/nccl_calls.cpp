@@ -59,6 +59,11 @@ void issue(Locked& context, const Arguments& arguments, const ncclCollConfig_t* 
   Signature& signature = call.signature;
   if (has_reduction(signature.function)) signature.reduction = from_nccl_reduction(arguments.op);
 
+  if (device::is_hostile() && find_communicator(context, arguments.comm) != nullptr) {
+    ncclResult_t state = ncclSuccess;
+    RANKTAPE_NCCL_REENTER(context, ncclCommGetAsyncError, arguments.comm, &state);
+  }
+
   // A call that we cannot accept still goes to the machine, without its communicator, so that it
   // fails its group too (G7).
   const char* cause = "the communicator is null, unknown, destroyed or not ready";
@@ -74,6 +79,10 @@ void issue(Locked& context, const Arguments& arguments, const ncclCollConfig_t* 
     }
     if (has_valid_buffers(arguments, signature, *communicator)) {
       const auto stream = context->stream(arguments.stream, communicator->device);  // S2
+      if (device::is_hostile() && stream->device != communicator->device) {
+        // S3: NCCL records events of the communicator's device in it.
+        throw NcclFailure{ncclUnhandledCudaError, "the stream is not on the communicator's device"};
+      }
       record_launch(context, config, *stream);
       call.comm = communicator->id;
       call.stream = begin_issue(context, *stream);
@@ -84,6 +93,14 @@ void issue(Locked& context, const Arguments& arguments, const ncclCollConfig_t* 
     }
   }
   require_success(context.await(context->ask(call, {}, std::move(scalar))).result, cause);
+}
+
+void broadcast_in_place(Locked& context, const Arguments& call) {
+  if (!device::is_hostile()) return issue(context, call);
+  const ncclResult_t result =
+      RANKTAPE_NCCL_REENTER(context, ncclBroadcast, call.input, call.output, call.count, call.type,
+                            call.peer, call.comm, call.stream);
+  if (result != ncclSuccess) throw NcclFailure{result, ncclGetLastError(call.comm)};
 }
 
 // M12
@@ -129,7 +146,7 @@ COLLECTIVE(ncclAlltoAll, CALL(all_to_all), BUFFERS)
 
 RANKTAPE_NCCL_ENTRY(ncclBcast,
     (void* buffer, size_t count, ncclDataType_t type, int root, ncclComm_t comm, cudaStream_t stream),
-    issue(context, {Function::broadcast, buffer, buffer, count, type, comm, stream, root}))
+    broadcast_in_place(context, {Function::broadcast, buffer, buffer, count, type, comm, stream, root}))
 RANKTAPE_NCCL_ENTRY(ncclSend,
     (const void* in, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, cudaStream_t stream),
     issue(context, {Function::send, in, nullptr, count, type, comm, stream, peer}))

@@ -109,6 +109,9 @@ void init_all(Locked& context, ncclComm_t* handles, int size, const int* devices
     require_argument(device::is_visible(device_of(rank)), "no such device");
   }
   const std::uint64_t key = new_key(context);
+  if (ncclUniqueId unused{}; device::is_hostile()) {
+    RANKTAPE_NCCL_REENTER(context, ncclGetUniqueId, &unused);
+  }
   start_group(context);
   for (int rank = 0; rank < size; ++rank) {
     init_rank(context, &handles[rank], key, size, rank, device_of(rank));

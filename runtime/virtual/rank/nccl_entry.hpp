@@ -1,6 +1,7 @@
 // What the NCCL entry points share.
 #pragma once
 
+#include <dlfcn.h>
 #include <nccl.h>
 
 #include <exception>
@@ -30,6 +31,21 @@ Communicator& communicator_of(Locked& context, ncclComm_t handle);
 ncclResult_t fail(const char* entry, const NcclFailure& failure);
 // The same, and prints it: for failures that real NCCL would not have had.
 ncclResult_t fail_loudly(const char* entry, const NcclFailure& failure);
+
+// I5: calls one of our own entry points as NCCL does, by its exported name, and so through whatever
+// interposes on it.
+template <class Function, class... Arguments>
+ncclResult_t reenter(Locked& context, const char* name, Arguments... arguments) {
+  ncclResult_t result = ncclInternalError;
+  context.while_unlocked([&] {
+    if (void* function = dlsym(RTLD_DEFAULT, name)) {
+      result = reinterpret_cast<Function*>(function)(arguments...);
+    }
+  });
+  return result;
+}
+#define RANKTAPE_NCCL_REENTER(context, name, ...) \
+  reenter<decltype(name)>(context, #name, __VA_ARGS__)
 
 template <class Body>
 ncclResult_t run_nccl_entry(const char* entry, const Body& body) {

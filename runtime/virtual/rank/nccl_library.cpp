@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <utility>
 
 #include "runtime/virtual/device/device.hpp"
 #include "runtime/virtual/rank/nccl_entry.hpp"
@@ -17,18 +18,22 @@ thread_local std::array<char, 512> last_error{};
 
 // Frameworks compare it with the version that they were built for.
 int version_of_loaded_nccl() {
+  thread_local bool is_asking = false;  // this very library may have been loaded under that name
   int version = NCCL_VERSION_CODE;
+  if (std::exchange(is_asking, true)) return version;
   if (void* library = dlopen("libnccl.so.2", RTLD_LAZY | RTLD_NOLOAD)) {  // I2
     if (void* function = dlsym(library, "ncclGetVersion")) {
       reinterpret_cast<ncclResult_t (*)(int*)>(function)(&version);
     }
     dlclose(library);
   }
+  is_asking = false;
   return version;
 }
 
-void allocate(void** pointer, std::size_t bytes) {
+void allocate(Locked& context, void** pointer, std::size_t bytes) {
   require_argument(pointer != nullptr, "the pointer's address is null");
+  if (bytes != 0) wait_if_hostile(context, device::current(), "ncclMemAlloc");
   *pointer = bytes == 0 ? nullptr : device::allocate(device::current(), bytes);
   if (bytes != 0 && *pointer == nullptr) throw NcclFailure{ncclUnhandledCudaError, "out of memory"};
 }
@@ -38,8 +43,9 @@ void release(Locked& context, void* pointer) {
   const device::Memory memory = device::classify(pointer);
   require_argument(memory.base == pointer && memory.kind == device::MemoryKind::kDevice,
                    "ncclMemAlloc did not give this pointer");
-  wait_eagerly_for_device(context, memory.device);
-  device::release(pointer);
+  // No tape holds this call, so the rules cannot speak of it.
+  wait_if_hostile(context, memory.device, "ncclMemFree");
+  context.while_unlocked([&] { device::release(pointer); });
 }
 
 }  // namespace
@@ -90,7 +96,7 @@ ncclResult_t entry_ncclGetVersion(int* version) {
 }
 
 // clang-format off
-RANKTAPE_NCCL_ENTRY(ncclMemAlloc, (void** pointer, size_t bytes), allocate(pointer, bytes))
+RANKTAPE_NCCL_ENTRY(ncclMemAlloc, (void** pointer, size_t bytes), allocate(context, pointer, bytes))
 RANKTAPE_NCCL_ENTRY(ncclMemFree, (void* pointer), release(context, pointer))
 
 // Registration only makes a real transport faster. A null window is NCCL's answer too, where

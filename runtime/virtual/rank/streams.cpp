@@ -94,6 +94,22 @@ void wait_eagerly_for_device(Locked& context, int device) {
   if (Context::has_pending()) wait_eagerly_for(context, Target::device, device);
 }
 
+// Hostile rules always say that a free blocks.
+void wait_if_hostile(Locked& context, int device, const char* call) {
+  if (device::is_hostile() && Context::has_pending()) {
+    context.await(context->ask_as_free(device, call));
+  }
+}
+
+void prepare_launch(Locked& context, const Stream& stream, const void* kernel) {
+  if (!device::is_hostile()) return;
+  require(stream.device == device::current(), cudaErrorInvalidResourceHandle);
+  if (context->loaded_kernels.emplace(stream.device, kernel).second && !device::loads_eagerly()) {
+    wait_if_hostile(context, stream.device,
+                    "a kernel's first launch (CUDA_MODULE_LOADING is not EAGER)");
+  }
+}
+
 void launch_host_function(Locked& context, Stream& stream, std::function<void()> function) {
   const auto run = [device = stream.device, function = std::move(function)] {
     ++Locked()->epoch(device);
@@ -113,12 +129,25 @@ void wait_before_free(int device) {
   if (!Context::has_pending()) return;
   try {
     Locked context;
-    for (int each = 0; each < device::visible_count(); ++each) {
-      if (device == kEveryDevice || device == each) wait_eagerly_for_device(context, each);
-    }
+    context.await(context->ask(Free{.device = device}));
   } catch (const Disconnected&) {
-    return;  // without a coordinator, nothing will touch the memory again
+    return;  // without a coordinator, there is no work to wait for
   }
+}
+
+cudaError_t wait_if_hostile(int device, const char* call) {
+  using namespace ordering;
+  if (!device::is_hostile()) return cudaSuccess;
+  return run_cuda_entry([&](Locked& context) { wait_if_hostile(context, device, call); });
+}
+
+void unmap_after_work(std::size_t bytes, std::function<void()> unmap) {
+  using namespace ordering;
+  if (!Context::has_pending()) return unmap();
+  const Locked context;
+  Connection& connection = context->connection();
+  connection.send(protocol::Reclaim{connection.add_task({std::move(unmap)}),
+                                    static_cast<std::uint32_t>(device::visible_count()), bytes});
 }
 
 }  // namespace ranktape

@@ -21,6 +21,13 @@ void synchronize_device(Locked& context, int device);
 bool wait_eagerly(Locked& context, Stream& stream, bool may_look_ahead = false);
 void wait_eagerly_for_device(Locked& context, int device);
 
+// G12: in hostile mode, `call` waits for the device's earlier work.
+void wait_if_hostile(Locked& context, int device, const char* call);
+
+// Call it before each launch. In hostile mode, the stream must be the current device's, and the
+// kernel's first launch there waits for the device, unless modules load eagerly (G12).
+void prepare_launch(Locked& context, const Stream& stream, const void* kernel);
+
 // S7. The function runs on a thread of its own, without anyone having to wait for it.
 void launch_host_function(Locked& context, Stream& stream, std::function<void()> function);
 

@@ -4,13 +4,16 @@
 #include <vector>
 
 #include "kernels/reduce.hpp"
+#include "runtime/virtual/device/host_view.hpp"
 #include "sim/calls.hpp"
 #include "traces/hash.hpp"
 
 namespace ranktape::ordering {
 namespace {
 
-std::byte* pointer_to(std::uint64_t address) { return reinterpret_cast<std::byte*>(address); }
+std::byte* pointer_to(std::uint64_t address) {
+  return static_cast<std::byte*>(device::host_view(reinterpret_cast<const void*>(address)));
+}
 
 kernels::ReduceShape shape_of(const Signature& signature, std::uint64_t count) {
   return {.element = static_cast<kernels::Element>(to_nccl(signature.type)),
