@@ -73,3 +73,29 @@ def test_each_scheduler_says_what_it_explored(healthy, ranktape, scheduler):
     report = replay(ranktape, healthy.run.folder / "trace", *options, expect=0)
     assert (report["schedules"], report["exhaustive"]) == (3, False)
     assert "not every schedule" in report["replay_notes"][0]
+
+
+OVERLAPPING = [
+    "ddp_with_views_and_a_hook",
+    "ddp_with_unused_parameters_and_zero",
+    "fsdp1_with_prefetch",
+    "hybrid_fsdp2",
+    "fsdp2_over_tensor_parallel",
+    "pipeline_over_fsdp2",
+    "interleaved_pipeline",
+    "lists_and_objects",
+    "ring_with_prefetch",
+]
+
+
+def test_pytorchs_own_overlapping_raises_no_alarm(forked_jobs, ranktape):
+    jobs = forked_jobs("overlapping_jobs.py", ("sim", "--gpus", 4), OVERLAPPING, expect=0)
+    report = replay(ranktape, jobs.run.folder / "trace", "--schedules", 30, expect=0)
+    assert (report["verdict"], report["findings"]) == ("clean", [])
+
+
+def test_races_inside_a_library_are_one_warning_that_names_it(forked_jobs):
+    names = ["fsdp2_robbed_of_its_waits"]
+    jobs = forked_jobs("overlapping_jobs.py", ("sim", "--gpus", 4), names, expect=0)
+    [first, *_] = [each for each in jobs.report["findings"] if each["severity"] == "warning"]
+    assert first["message"].startswith("inside torch.distributed.fsdp")
