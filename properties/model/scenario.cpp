@@ -1,4 +1,4 @@
-#include "properties/scenario.hpp"
+#include "properties/model/scenario.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

@@ -1,4 +1,4 @@
-#include "properties/generators.hpp"
+#include "properties/model/generators.hpp"
 
 #include <rapidcheck.h>
 

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "properties/scenario.hpp"
+#include "properties/model/scenario.hpp"
 
 namespace ranktape::properties {
 

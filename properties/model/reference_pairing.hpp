@@ -7,7 +7,7 @@
 #include <tuple>
 #include <vector>
 
-#include "properties/scenario.hpp"
+#include "properties/model/scenario.hpp"
 
 namespace ranktape::properties {
 

@@ -1,11 +1,11 @@
-#include "properties/reference_model.hpp"
+#include "properties/model/reference_model.hpp"
 
 #include <algorithm>
 #include <map>
 #include <optional>
 #include <vector>
 
-#include "properties/reference_pairing.hpp"
+#include "properties/model/reference_pairing.hpp"
 
 namespace ranktape::properties {
 namespace {

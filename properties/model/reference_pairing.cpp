@@ -1,4 +1,4 @@
-#include "properties/reference_pairing.hpp"
+#include "properties/model/reference_pairing.hpp"
 
 #include <algorithm>
 

@@ -1,15 +1,15 @@
 // The machine against the reference model. For a longer search, with a new seed:
-//   RC_PARAMS="max_success=200000" build/default/properties/properties_test
+//   RC_PARAMS="max_success=200000" build/default/properties/model/properties_test
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
 #include <cstdlib>
 #include <sstream>
 
-#include "properties/generators.hpp"
-#include "properties/machine_run.hpp"
-#include "properties/reference_model.hpp"
-#include "properties/reference_pairing.hpp"
+#include "properties/model/generators.hpp"
+#include "properties/model/machine_run.hpp"
+#include "properties/model/reference_model.hpp"
+#include "properties/model/reference_pairing.hpp"
 
 namespace ranktape::properties {
 namespace {

@@ -1,4 +1,4 @@
-#include "properties/machine_run.hpp"
+#include "properties/model/machine_run.hpp"
 
 #include <algorithm>
 #include <random>

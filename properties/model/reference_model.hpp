@@ -6,7 +6,7 @@
 
 #include <set>
 
-#include "properties/scenario.hpp"
+#include "properties/model/scenario.hpp"
 
 namespace ranktape::properties {
 
