@@ -4,7 +4,6 @@
 #include <iostream>
 #include <utility>
 
-#include "check/check.hpp"
 #include "runtime/launch/trace_folder.hpp"
 #include "traces/writer.hpp"
 
@@ -69,12 +68,14 @@ bool Follower::is_hang() const {
   return errors_in(check_trace(*reading_, {.looks_for_escapes = false})) < errors_in(*report_);
 }
 
+std::optional<CheckOptions::HangLimit> Follower::hang_limit_now() const {
+  if (!hang_after_seconds_) return std::nullopt;
+  return CheckOptions::HangLimit{now_us(), static_cast<std::uint64_t>(*hang_after_seconds_ * 1e6)};
+}
+
 void Follower::check() {
   checked_at_ = Pace::Clock::now();
-  CheckOptions options{.looks_for_escapes = false};
-  if (hang_after_seconds_) {
-    options.hang_limit = {now_us(), static_cast<std::uint64_t>(*hang_after_seconds_ * 1e6)};
-  }
+  const CheckOptions options{.looks_for_escapes = false, .hang_limit = hang_limit_now()};
   try {
     reading_ = nullptr;
     reading_ = &reader_->read(own_tapes(trace_));

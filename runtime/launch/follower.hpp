@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "check/report.hpp"
+#include "check/check.hpp"
 #include "traces/reader.hpp"
 
 namespace ranktape {
@@ -49,6 +49,9 @@ class Follower {
 
   // Whether that report's error rests on --hang-after. The tapes alone do not show it.
   bool is_hang() const;
+
+  // What --hang-after means for a check at this moment.
+  std::optional<CheckOptions::HangLimit> hang_limit_now() const;
 
   // There is reason to expect a fault. Heeded at once, within another tenth of a core.
   void hurry() { is_hurried_ = true; }

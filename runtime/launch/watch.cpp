@@ -114,9 +114,7 @@ class Watch {
   // Only a job that still runs can hang.
   Report check(const Trace& trace) const {
     CheckOptions rules;
-    if (options_.hang_after_seconds && !is_over(trace)) {
-      rules.hang_limit = {now_us(), static_cast<std::uint64_t>(*options_.hang_after_seconds * 1e6)};
-    }
+    if (!is_over(trace)) rules.hang_limit = follower_.hang_limit_now();
     if (!trace.tapes.empty() || !trace.unreadable.empty()) return check_trace(trace, rules);
     return {.unknowns = {"no tape had come to " + options_.folder.string()}};
   }
