@@ -30,6 +30,20 @@ Wait::Missing missing_rank(const Evidence& evidence, std::int32_t rank) {
   return {rank, history, history != nullptr && evidence.machine.is_blocked(history->id)};
 }
 
+// A script may run one native program after another, and their processes count as one job's.
+bool is_of_earlier_program(const History& history, const History& waiter) {
+  const std::uint64_t start_us = waiter.tape().process.start_us;
+  return !history.worker->ranks_by_device.empty() && history.exit_status == 0 &&
+         history.tape().process.host == waiter.tape().process.host &&
+         history.end_us.value_or(start_us) < start_us;
+}
+
+Wait::Missing stranger(const Evidence& evidence, std::int32_t rank, const History& waiter) {
+  const Wait::Missing missing = missing_rank(evidence, rank);
+  const bool is_another = missing.history && is_of_earlier_program(*missing.history, waiter);
+  return is_another ? Wait::Missing{} : missing;
+}
+
 Wait from_absence(const Evidence& evidence, const Absence& absence) {
   const Meeting& meeting = absence.meeting;
   Wait wait{.place = evidence.place_of(meeting)};
@@ -43,7 +57,8 @@ Wait from_absence(const Evidence& evidence, const Absence& absence) {
     if (party.call) continue;
     wait.missing.push_back(
         party.process == kNoProcess
-            ? missing_rank(evidence, guess_rank(evidence, meeting, wait.waiters.front(), party))
+            ? stranger(evidence, guess_rank(evidence, meeting, wait.waiters.front(), party),
+                       *wait.waiters.front().history)
             : Wait::Missing{evidence.rank_of(party), &evidence.histories[party.process],
                             !free_ranks.contains(party.rank)});
   }

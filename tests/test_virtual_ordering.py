@@ -44,6 +44,10 @@ def test_streams_keep_their_order(sim, scenario):
     assert passed(sim("virtual_streams", scenario, expect=0)) == [scenario]
 
 
+def test_an_earlier_programs_rank_is_not_missed_by_the_next(sim):
+    assert passed(sim("virtual_streams", "second_program", expect=0)) == ["second_program"]
+
+
 def test_a_missing_wait_reads_the_stale_value(sim):
     run = sim("virtual_streams", "missing_wait", "--no-check", expect=0)
     assert passed(run) == ["missing_wait"]

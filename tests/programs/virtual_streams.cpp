@@ -192,6 +192,20 @@ void early_free(Rank& self) {
   EXPECT(out.read(self.stream) == Floats{6});
 }
 
+// The second program's rank 0 waits long enough for a live check to see it alone.
+void second_program() {
+  run_ranks(Hosts::processes, 2, [](Rank& self) { self.sum(Buffer({1})); });
+  ncclUniqueId id;
+  OK(ncclGetUniqueId(&id));
+  const int rank = fork() == 0 ? 0 : 1;
+  if (rank == 1) sleep(1);
+  ncclComm_t comm = nullptr;
+  OK(cudaSetDevice(rank));
+  OK(ncclCommInitRank(&comm, 2, id, rank));
+  if (rank == 0) std::exit(0);
+  wait(nullptr);
+}
+
 void peer_dies(Rank& self) {
   if (self.rank == 1) raise(SIGKILL);
   const Buffer buffer({1});
@@ -213,6 +227,7 @@ int main(int argc, char** argv) {
                         {"queries", on_two_gpus(queries)},
                         {"query_ahead", on_two_gpus(query_ahead)},
                         {"early_free", on_two_gpus(early_free)},
+                        {"second_program", second_program},
                         {"fork", on_two_gpus(fork_with_work_pending)},
                         {"compute_ahead", on_two_gpus(compute_ahead)},
                         {"synchronize_ahead", on_two_gpus(synchronize_ahead)},
