@@ -98,6 +98,10 @@ def subgroups():
     halves = [dist.new_group(list(EVERY_RANK[parity::2])) for parity in (0, 1)]
     dist.all_reduce(tensor := full(RANK), group=halves[RANK % 2])
     expect(tensor, [sum(EVERY_RANK[RANK % 2 :: 2])] * 2)
+    if RANK in (pair := [0, RANKS // 2]):  # the others make no call
+        members = dist.new_group(pair, use_local_synchronization=True)
+        dist.all_reduce(tensor := full(RANK), group=members)
+        expect(tensor, [RANKS // 2] * 2)
 
 
 def training():

@@ -29,6 +29,7 @@ def install() -> None:
     defaults.avoid_expandable_segments()
     defaults.avoid_nested_tensors()
     defaults.avoid_inductor()
+    defaults.avoid_splits_among_members_alone()
     registration.redirect_cuda_ops()
 
 

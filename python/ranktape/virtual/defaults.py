@@ -1,11 +1,15 @@
 """PyTorch settings that suit virtual GPUs."""
 
+import functools
 import os
 import re
+import threading
 import warnings
+from collections.abc import Sized
 from typing import Any
 
 import torch
+from torch.distributed import distributed_c10d
 
 _DUMP_REQUESTS = (
     "TORCH_NCCL_DUMP_ON_TIMEOUT",
@@ -55,3 +59,39 @@ def avoid_inductor() -> None:
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
     inductor.__call__ = compile_graph
+
+
+def avoid_splits_among_members_alone() -> None:
+    """With use_local_synchronization, PyTorch promises that only a group's members take part.
+
+    Yet it splits the default group's communicator if that has a device, which needs every rank.
+    """
+    c10d: Any = distributed_c10d
+    new_group, find_split_source = c10d._new_group_with_tag, c10d._get_split_source
+    this_thread = threading.local()
+
+    @functools.wraps(new_group)
+    def note_who_takes_part(ranks: Any = None, *args: Any, **options: Any) -> Any:
+        this_thread.leaves_ranks_out = (
+            options.get("use_local_synchronization")
+            and isinstance(ranks, Sized)
+            and len(ranks) < c10d.get_world_size()
+        )
+        try:
+            return new_group(ranks, *args, **options)
+        finally:
+            this_thread.leaves_ranks_out = False
+
+    def split_source(*args: Any, **options: Any) -> Any:
+        source = find_split_source(*args, **options)
+        if source is None or not getattr(this_thread, "leaves_ranks_out", False):
+            return source
+        warnings.warn(
+            "ranktape: on virtual GPUs, new_group(use_local_synchronization=True) makes a fresh "
+            f"communicator. On real ones, PyTorch {torch.__version__} calls ncclCommSplit here, "
+            "which hangs unless the ranks outside the group create one of their own meanwhile",
+            stacklevel=1,
+        )
+        return None
+
+    c10d._new_group_with_tag, c10d._get_split_source = note_who_takes_part, split_source
