@@ -146,7 +146,7 @@ TEST(Races, G3_CallsOfOneGroupAreNotOrdered) {
   EXPECT_THAT(expect_race(job).notes, has_line("one group"));
 }
 
-TEST(Races, AWatchdogsAnswerFreesMemoryButOrdersNoUseOfTheSameTensor) {
+TEST(Races, AWatchdogsAnswerOrdersTheOtherThreadsWorkToo) {
   const auto writing = [](bool is_new_tensor, bool has_answer) {
     return after_all_reduce([&](NativeJob& job) {
       job.add(0, EventRecord{1, 1});
@@ -156,7 +156,8 @@ TEST(Races, AWatchdogsAnswerFreesMemoryButOrdersNoUseOfTheSameTensor) {
     });
   };
   expect_safe(writing(true, true));
-  expect_race(writing(false, true));
+  expect_safe(writing(false, true));
+  expect_race(writing(false, false));
   EXPECT_THAT(expect_race(writing(true, false)).help.at(0).text,
               ::testing::HasSubstr("record_stream"));
 }

@@ -38,7 +38,9 @@ bool could_race(const Tape& tape) {
   return shows_streams && has_parallel_work;
 }
 
-// What the host has learnt, by waiting or asking, to be over.
+// What the host has learnt, by waiting or asking, to be over. Its threads pass that on by locks
+// that no tape shows: once PyTorch's watchdog has seen a call end, wait() returns without a CUDA
+// call.
 struct Knowledge {
   Clock clock;
   std::map<ThreadId, Node> latest;
@@ -60,12 +62,7 @@ struct Run {
 class RaceFinder {
  public:
   RaceFinder(Run& run, const RaceSearch& search, ProcessId process, const Tape& tape)
-      : run_(run), order_(run.order), search_(search), process_(process), tape_(tape) {
-    for (const Event& event : tape.events) {
-      if (stream_of(event.body) != 0) issuers_.insert(event.thread);
-      shows_allocations_ |= event.as<Access>() != nullptr;
-    }
-  }
+      : run_(run), order_(run.order), search_(search), process_(process), tape_(tape) {}
 
   void find(std::vector<Race>& races) {
     std::span<const HappensBefore::Lesson> lessons = order_.lessons_of(process_);
@@ -82,10 +79,7 @@ class RaceFinder {
       }
       visit(index, races);
       for (; !lessons.empty() && lessons.front().event <= index; lessons = lessons.subspan(1)) {
-        known_to_any_.add(order_, event.thread, lessons.front().node);
-        if (issuers_.contains(event.thread)) {
-          known_to_issuers_.add(order_, event.thread, lessons.front().node);
-        }
+        known_.add(order_, event.thread, lessons.front().node);
       }
     }
   }
@@ -114,21 +108,12 @@ class RaceFinder {
     for (const Region& region : regions) memory_.add({index, stream, region});
   }
 
-  // Threads that issue work pass on what they learn, by locks that no tape shows. A watchdog passes
-  // on only memory: it frees tensors once it has seen their work end. Calls and copies often write
-  // to memory that is new, though the tape does not say so.
-  const Knowledge& knowledge_for(const Touch& earlier, const Touch& later) const {
-    const bool may_be_new =
-        !shows_allocations_ || (later.region.is_written && !tape_.events[later.event].as<Access>());
-    return earlier.is_of_earlier_tensor || may_be_new ? known_to_any_ : known_to_issuers_;
-  }
-
   bool is_ordered_locally(const Touch& earlier, const Touch& later) const {
     const auto has_ended = [&](const Clock& clock, const Touch& touch) {
       return HappensBefore::has_ended(clock, touch.stream, extent(touch.event));
     };
     return has_ended(order_.clock_of(extent(later.event).begin), earlier) ||
-           has_ended(knowledge_for(earlier, later).clock, earlier) ||
+           has_ended(known_.clock, earlier) ||
            // G2: a group takes its place after the work inside it.
            has_ended(order_.clock_of(extent(earlier.event).begin), later) ||
            // G4: receives from one peer write in order.
@@ -142,7 +127,7 @@ class RaceFinder {
     const auto receive = run_.receives.find({process_, earlier.event});
     if (receive != run_.receives.end()) sources.push_back(order_.extent_of(receive->second).end);
     std::vector<Node> targets{extent(later.event).begin};
-    for (const auto& [thread, node] : knowledge_for(earlier, later).latest) targets.push_back(node);
+    for (const auto& [thread, node] : known_.latest) targets.push_back(node);
     return order_.is_linked(sources, targets, run_.budget);
   }
 
@@ -176,11 +161,8 @@ class RaceFinder {
   const RaceSearch& search_;
   ProcessId process_;
   const Tape& tape_;
-  std::set<ThreadId> issuers_;
-  bool shows_allocations_ = false;
   sim::ShadowMemory memory_;
-  Knowledge known_to_issuers_;
-  Knowledge known_to_any_;
+  Knowledge known_;
   std::set<std::uint64_t> keys_;
 };
 

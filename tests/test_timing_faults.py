@@ -21,6 +21,7 @@ HEALTHY = [
     *(f"fixed_{name}" for name in FAULTS),
     "other_rows_by_index",
     "never_waited_for",
+    "waited_for_late",
     "polled",
 ]
 
@@ -65,6 +66,12 @@ def test_their_healthy_twins_survive_many_schedules(healthy, ranktape):
     assert (healthy.report["verdict"], healthy.report["findings"]) == ("clean", [])
     report = replay(ranktape, healthy.run.folder / "trace", "--schedules", 300, expect=0)
     assert (report["schedules"], report["findings"]) == (300, [])
+
+
+def test_no_races_leaves_the_tensor_ops_off_the_tape(forked_jobs, events):
+    jobs = forked_jobs("racing_jobs.py", (*SIM, "--no-races"), ["read_before_wait"], expect=0)
+    assert jobs.report["findings"] == []
+    assert "Access" not in {event["event"] for event in events(jobs.run.folder / "trace")}
 
 
 @pytest.mark.parametrize("scheduler", ["random", "pct", "stragglers", "exhaustive"])

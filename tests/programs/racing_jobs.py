@@ -130,6 +130,15 @@ def never_waited_for(rank):
     torch.cuda.synchronize()
 
 
+def waited_for_late(rank):
+    """By then the watchdog has seen the call end, and wait() may leave nothing on the tape."""
+    gradient = ones()
+    work = dist.all_reduce(gradient, async_op=True)
+    time.sleep(2)
+    work.wait()
+    gradient.div_(2)
+
+
 def polled(rank):
     gradient = ones()
     work = dist.all_reduce(gradient, async_op=True)
@@ -151,7 +160,10 @@ PAIRS = (
 )
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (other_rows_by_index, never_waited_for, polled)}
+    jobs = {
+        job.__name__: job
+        for job in (other_rows_by_index, never_waited_for, waited_for_late, polled)
+    }
     for pair in PAIRS:
         jobs[pair.__name__] = lambda rank, job=pair: job(rank, False)
         jobs[FIXED + pair.__name__] = lambda rank, job=pair: job(rank, True)
