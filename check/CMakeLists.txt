@@ -12,6 +12,8 @@ target_sources(
                 replicas.cpp skipped_passes.cpp stalls.cpp unused_parameters.cpp)
 # What this run escaped.
 target_sources(check PRIVATE buffer_races.cpp open_waits.cpp race_report.cpp stricter_rules.cpp)
+# For dumps and logs.
+target_sources(check PRIVATE imported.cpp imported_hangs.cpp standings.cpp)
 # What `diff`, `explain` and `watch` print.
 target_sources(check PRIVATE course.cpp course_pair.cpp diff.cpp explain.cpp status.cpp
                              text_page.cpp)

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "check/detectors.hpp"
+#include "check/imported.hpp"
 #include "check/race_report.hpp"
 
 namespace ranktape {
@@ -65,15 +66,22 @@ std::vector<Finding> drop_echoes(std::vector<Candidate> candidates) {
   return findings;
 }
 
+std::vector<void (*)(const Evidence&, Diagnosis&)> detectors_for(const Evidence& evidence) {
+  if (is_imported(evidence)) {
+    return {find_call_mismatches, find_imported_hangs, find_imported_blind_spots};
+  }
+  return {find_setup_faults,        find_layout_mismatches,
+          find_sharding_mismatches, find_changed_models,
+          find_unused_parameters,   find_call_mismatches,
+          find_replica_drift,       find_deadlocks,
+          find_absent_ranks,        find_deadlocks_under_stricter_rules,
+          find_buffer_races,        find_refused_calls,
+          find_blind_spots};
+}
+
 void check_job(const Evidence& evidence, const std::string& job_name, Report& report) {
   Diagnosis diagnosis;
-  for (const auto find :
-       {find_setup_faults, find_layout_mismatches, find_sharding_mismatches, find_changed_models,
-        find_unused_parameters, find_call_mismatches, find_replica_drift, find_deadlocks,
-        find_absent_ranks, find_deadlocks_under_stricter_rules, find_buffer_races,
-        find_refused_calls, find_blind_spots}) {
-    find(evidence, diagnosis);
-  }
+  for (const auto find : detectors_for(evidence)) find(evidence, diagnosis);
   for (Candidate& candidate : diagnosis.candidates) {
     explain_by_unwinding(evidence, candidate);
     for (const auto& [process, index] : candidate.frontier) {
@@ -104,8 +112,9 @@ void check_job(const Evidence& evidence, const std::string& job_name, Report& re
     }
     if (history.tape().loss.empty()) continue;
     report.has_loss = true;
-    diagnosis.unknowns.push_back(
-        fmt::format("rank {}'s tape stops short: {}", history.rank(), history.tape().loss));
+    diagnosis.unknowns.push_back(fmt::format("rank {}'s {} stops short: {}", history.rank(),
+                                             is_imported(evidence) ? "evidence" : "tape",
+                                             history.tape().loss));
   }
   for (const std::string& unknown : diagnosis.unknowns) {
     report.unknowns.push_back(job_name.empty() ? unknown
@@ -131,6 +140,7 @@ Report check_trace(const Trace& trace, const CheckOptions& options) {
         "no process made an NCCL or torch.distributed call that ranktape could see; a program "
         "that links NCCL statically, or calls it through a dlopen handle, is not recorded");
   }
+  describe_source(trace.source, report);
   report.has_loss |= !trace.unreadable.empty();
   report.unknowns.insert(report.unknowns.end(), trace.unreadable.begin(), trace.unreadable.end());
   report.conclude();

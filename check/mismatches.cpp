@@ -7,6 +7,7 @@
 
 #include "check/detectors.hpp"
 #include "check/disagreement.hpp"
+#include "check/imported.hpp"
 #include "check/mismatch_report.hpp"
 #include "check/words.hpp"
 #include "sim/calls.hpp"
@@ -53,11 +54,12 @@ bool has_uneven_bypass(const Group& group) {
 
 void compare_collectives_of(const Evidence& evidence, const Group& group, Diagnosis& diagnosis) {
   // If NCCL is content, the operations that it never saw (M5) have done no harm.
-  const bool skips_empty = evidence.standstill.empty();
+  const bool skips_empty = evidence.standstill.empty() && !is_imported(evidence);
   std::vector<std::size_t> next(group.members.size());
   for (std::size_t position = 0;; ++position) {
     PairedCalls paired{.position = position, .group = &group};
     std::vector<std::size_t> places;
+    std::size_t unknown = 0;  // calls that a dump counts, but has no entry for
     for (std::size_t place = 0; place < group.members.size(); ++place) {
       const Group::Member& member = group.members[place];
       const auto is_unseen = [&](const Span& span) {
@@ -72,14 +74,21 @@ void compare_collectives_of(const Evidence& evidence, const Group& group, Diagno
         paired.unheard.push_back(group.global_rank(static_cast<std::int32_t>(place)));
         continue;
       }
-      paired.calls.push_back(evidence.view(*member.history, *member.collectives[at++]));
+      CallView call = evidence.view(*member.history, *member.collectives[at++]);
+      if (call.name.empty()) {
+        paired.unheard.push_back(-1);
+        ++unknown;
+        continue;
+      }
+      paired.calls.push_back(std::move(call));
       places.push_back(place);
     }
-    if (paired.calls.size() < 2) return;
+    if (paired.calls.size() + unknown < 2) return;
+    if (paired.calls.size() < 2) continue;
     const bool agree = all_agree(evidence, paired.calls);
     if (agree && paired.calls.front().signature.function != Function::all_to_all) continue;
 
-    paired.place = fmt::format("{}, collective #{}", group.label(), position + 1);
+    paired.place = fmt::format("{}, collective #{}", group.label(), number_at(group, position));
     if (!agree) return report_mismatch(evidence, paired, diagnosis);
     if (find_split_mismatch(evidence, paired, places, diagnosis)) return;
   }
@@ -136,6 +145,7 @@ void find_call_mismatches(const Evidence& evidence, Diagnosis& diagnosis) {
   }
   compare_messages(evidence, diagnosis);
   for (const Meeting& meeting : evidence.standstill.mismatches) {
+    if (is_imported(evidence) && meeting.kind != MeetingKind::message) continue;
     report_machine_mismatch(evidence, meeting, diagnosis);
   }
 }

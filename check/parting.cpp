@@ -8,6 +8,7 @@
 
 #include "check/alignment.hpp"
 #include "check/blame.hpp"
+#include "check/imported.hpp"
 #include "check/sites.hpp"
 #include "check/skipped_passes.hpp"
 #include "traces/hash.hpp"
@@ -135,12 +136,13 @@ void advise_on_extra_call(const Evidence& evidence, const Side& side, std::size_
 class Parting {
  public:
   Parting(const Evidence& evidence, const Side& first, const Side& second, std::size_t position,
-          Candidate& candidate)
+          std::uint64_t first_number, Candidate& candidate)
       : evidence_(evidence),
         sides_{&first, &second},
         tokens_{first.tokens(evidence.catalog, position),
                 second.tokens(evidence.catalog, position)},
         position_(position),
+        first_number_(first_number),
         candidate_(candidate),
         finding_(candidate.finding),
         slip_(find_slip(tokens_[0], tokens_[1])),
@@ -178,9 +180,10 @@ class Parting {
     finding_.notes.push_back(fmt::format(
         "the ranks were out of step from collective #{} on: those calls looked alike, so they "
         "were paired, but they came from different lines",
-        parted_ + 1));
+        first_number_ + parted_));
     for (const Side* side : sides_) {
-      add_sites(*side, parted_, fmt::format("collective #{}, where they parted", parted_ + 1));
+      add_sites(*side, parted_,
+                fmt::format("collective #{}, where they parted", first_number_ + parted_));
       candidate_.begins_at(*side->member.history, side->at(parted_)->begin);
     }
   }
@@ -265,7 +268,8 @@ class Parting {
                                    name_ranks(shorter.ranks));
     if (slip_->earliest < slip_->latest) {
       note += fmt::format("; such calls look alike, so the fault lies among collectives #{} to #{}",
-                          slip_->earliest + 1, slip_->latest + slip_->length);
+                          first_number_ + slip_->earliest,
+                          first_number_ + slip_->latest + slip_->length - 1);
       candidate_.begins_at(*shorter.member.history, shorter.at(slip_->earliest)->begin);
       candidate_.begins_at(*longer.member.history, longer.at(slip_->earliest)->begin);
       finding_.help = {
@@ -316,6 +320,7 @@ class Parting {
   std::array<const Side*, 2> sides_;
   std::array<std::vector<std::uint64_t>, 2> tokens_;
   std::size_t position_;
+  std::uint64_t first_number_;  // of the collective at position 0
   Candidate& candidate_;
   Finding& finding_;
   std::optional<Slip> slip_;
@@ -329,7 +334,8 @@ void explain_parting(const Evidence& evidence, const Group& group, std::size_t p
   const Group::Member* first = member_of(group, one);
   const Group::Member* second = member_of(group, other);
   if (first == nullptr || second == nullptr ||
-      std::min(first->collectives.size(), second->collectives.size()) < position) {
+      std::min(first->collectives.size(), second->collectives.size()) < position ||
+      !has_full_past(*first, position) || !has_full_past(*second, position)) {
     return;
   }
   Finding& finding = candidate.finding;
@@ -337,7 +343,7 @@ void explain_parting(const Evidence& evidence, const Group& group, std::size_t p
   if (!explain_by_passes(evidence, group, position, candidate)) {
     const Side first_side{one, *first};
     const Side second_side{other, *second};
-    Parting(evidence, first_side, second_side, position, candidate)
+    Parting(evidence, first_side, second_side, position, number_at(group, 0), candidate)
         .explain(one.size() + other.size() == group.members.size());
   }
   explain_by_creation(evidence, group, finding);

@@ -86,10 +86,12 @@ std::string render_json(const Report& report) {
             {"calls", report.calls},
             {"samples_compared", report.samples_compared},
             {"virtual_gpus", report.is_virtual},
+            {"source", report.source},
             {"findings", Json::array()},
             {"unknowns", report.unknowns},
             {"notices", report.notices}};
   for (const Finding& finding : report.findings) json["findings"].push_back(to_json(finding));
+  if (report.source == "logs") json["lines_unparsed"] = report.lines_unparsed;
   if (report.replay) {
     json["on"] = report.replay->back_end;
     json["schedules"] = report.replay->schedules;

@@ -64,11 +64,14 @@ void write_evidence(const Report& report, TextPage& page) {
   std::string kind;
   if (!report.findings.empty())
     kind = report.findings.front().schedule ? "possible; " : "observed; ";
-  page.paragraph(
-      "evidence: ", kBold,
-      fmt::format("{}{} of {} recorded{}, {}", kind, report.ranks_recorded,
-                  count_of(report.ranks, "rank"), report.is_virtual ? " on virtual GPUs" : "",
-                  report.has_loss ? "some events lost" : "no events lost"));
+  const std::string ranks =
+      fmt::format("{} of {}", report.ranks_recorded, count_of(report.ranks, "rank"));
+  page.paragraph("evidence: ", kBold,
+                 report.source != "tapes"
+                     ? fmt::format("{}{} of {}", kind, report.source, ranks)
+                     : fmt::format("{}{} recorded{}, {}", kind, ranks,
+                                   report.is_virtual ? " on virtual GPUs" : "",
+                                   report.has_loss ? "some events lost" : "no events lost"));
   if (!report.replay) return;
   const Report::Replay& replay = *report.replay;
   const std::string where = replay.back_end == "gpu" ? "GPUs" : "virtual GPUs";

@@ -2,7 +2,7 @@ add_executable(ranktape check.cpp command.cpp diff.cpp explain.cpp main.cpp reco
                         show.cpp watch.cpp)
 target_sources(ranktape PRIVATE replay_gpu.cpp)
 ranktape_expose_folder(ranktape PRIVATE)
-target_link_libraries(ranktape PRIVATE launch replay CLI11::CLI11)
+target_link_libraries(ranktape PRIVATE launch replay traces_import CLI11::CLI11)
 # Optimising the option parser takes most of the build, and gains nothing.
 target_compile_options(ranktape PRIVATE -O0)
 set_target_properties(ranktape PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

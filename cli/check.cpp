@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "cli/command.hpp"
-#include "traces/reader.hpp"
+#include "traces/import/open.hpp"
 
 namespace ranktape::cli {
 
@@ -18,7 +18,8 @@ Action add_check(CLI::App& command) {
   command.footer(
       "Exits with 0 if clean, 1 on an error, 2 on bad input, 3 if inconclusive.\n\n"
       "Example:\n  ranktape check trace --json");
-  command.add_option("PATH", options->paths, "A trace's folders or tapes")
+  command
+      .add_option("PATH", options->paths, "Tapes, Flight Recorder dumps or logs, or their folders")
       ->type_name("")
       ->required();
   command.add_flag("--json", options->as_json, "Print the report as JSON");
@@ -26,7 +27,7 @@ Action add_check(CLI::App& command) {
   return [options] {
     const std::vector<std::filesystem::path> paths(options->paths.begin(), options->paths.end());
     const CheckOptions rules = options->is_strict ? CheckOptions::strict() : CheckOptions{};
-    return print_report(check_trace(read_trace(paths), rules), paths, options->as_json);
+    return print_report(check_trace(open_evidence(paths), rules), paths, options->as_json);
   };
 }
 

@@ -6,7 +6,7 @@
 #include "cli/numbers.hpp"
 #include "cli/replay_gpu.hpp"
 #include "replay/simulated.hpp"
-#include "traces/reader.hpp"
+#include "traces/import/open.hpp"
 
 namespace ranktape::cli {
 namespace {
@@ -36,7 +36,7 @@ ReplayRequest request_of(const Options& options) {
     throw std::invalid_argument("--schedule: '" + options.schedule +
                                 "' is no schedule string of this release");
   }
-  request.load = [&options] { return read_trace({options.path}); };
+  request.load = [&options] { return open_evidence({options.path}); };
   request.print = [&options](const Report& report) {
     return print_report(report, {options.path}, options.as_json);
   };
@@ -60,7 +60,9 @@ Action add_replay(CLI::App& command) {
   command.footer(
       "Exits with 0 if clean, 1 on an error, 2 on bad input, 3 if inconclusive.\n\n"
       "Example:\n  ranktape replay trace --schedules 1000");
-  command.add_option("PATH", options->path, "A trace's folder")->type_name("")->required();
+  command.add_option("PATH", options->path, "A folder of tapes, Flight Recorder dumps or logs")
+      ->type_name("")
+      ->required();
   command.add_option("--on", options->back_end, "The simulated machine, or CUDA and NCCL [sim]")
       ->type_name("")
       ->check(CLI::IsMember({"sim", "gpu"}));

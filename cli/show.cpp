@@ -5,8 +5,8 @@
 #include "check/timeline.hpp"
 #include "check/words.hpp"
 #include "cli/command.hpp"
+#include "traces/import/open.hpp"
 #include "traces/json_lines.hpp"
-#include "traces/reader.hpp"
 
 namespace ranktape::cli {
 
@@ -21,7 +21,8 @@ Action add_show(CLI::App& command) {
   command.footer(
       "Ranks that did the same share a column, and ! marks rows that differ.\n\n"
       "Example:\n  ranktape show trace --ranks 0,4-7");
-  command.add_option("PATH", options->paths, "A trace's folders or tapes")
+  command
+      .add_option("PATH", options->paths, "Tapes, Flight Recorder dumps or logs, or their folders")
       ->type_name("")
       ->required();
   CLI::Option* json =
@@ -35,7 +36,7 @@ Action add_show(CLI::App& command) {
     if (!ranks)
       throw std::invalid_argument("--ranks: expected a list such as 0,4-7, not '" + options->ranks +
                                   "'");
-    const Trace trace = read_trace({options->paths.begin(), options->paths.end()});
+    const Trace trace = open_evidence({options->paths.begin(), options->paths.end()});
     for (const std::string& problem : trace.unreadable)
       std::cerr << "ranktape: " << printable(problem) << "\n";
     if (options->as_json) {

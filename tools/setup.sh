@@ -7,8 +7,8 @@ venv=$PWD/.venv
 venv_cuda12=$cache/venv-cu12
 
 build_packages=(ca-certificates ccache cmake g++ libbenchmark-dev libbz2-dev libcli11-dev
-  libdw-dev libfmt-dev libgmock-dev libgtest-dev libhwy-dev librapidcheck-dev libxxhash-dev
-  libzstd-dev ninja-build nlohmann-json3-dev python3-venv)
+  libdw-dev libfmt-dev libgmock-dev libgtest-dev libhwy-dev librapidcheck-dev libsimdjson-dev
+  libxxhash-dev libzstd-dev ninja-build nlohmann-json3-dev python3-venv zlib1g-dev)
 # shellcheck disable=SC2034  # ./dev passes these to set_up
 lint_packages=(clang-format clang-tidy git)
 

@@ -8,4 +8,6 @@ ranktape_library(traces_writer SOURCES mapped_segment.cpp writer.cpp USES traces
 ranktape_library(traces SOURCES json_lines.cpp reader.cpp segment_file.cpp
                  USES traces_writer ${ZSTD_LIBRARY} nlohmann_json::nlohmann_json)
 
+add_subdirectory(import)
+
 ranktape_test(traces_test SOURCES tape_test.cpp USES traces)

@@ -156,26 +156,6 @@ class TapeDecoder {
   bool has_gap_ = false;
 };
 
-std::vector<fs::path> files_in(const fs::path& path) {
-  std::error_code error;
-  const fs::file_status status = fs::status(path, error);
-  if (error) throw InputError(path.string() + ": " + error.message());
-  if (fs::is_regular_file(status)) return {path};
-  if (!fs::is_directory(status)) throw InputError(path.string() + ": not a file or a folder");
-
-  std::vector<fs::path> files;
-  for (fs::recursive_directory_iterator at(path, error), end; !error && at != end;
-       at.increment(error)) {
-    std::error_code vanished;
-    if (at->is_regular_file(vanished) && at->path().extension() != segment::kPartialExtension) {
-      files.push_back(at->path());
-    }
-  }
-  if (error) throw InputError(path.string() + ": " + error.message());
-  std::sort(files.begin(), files.end());
-  return files;
-}
-
 // Tapes are told by their content. The name only decides whether a stranger is worth a mention.
 bool find_segment(const fs::path& file, bool is_expected, Found& found) {
   try {
@@ -254,6 +234,26 @@ Found find_segments(const std::vector<fs::path>& files) {
 }
 
 }  // namespace
+
+std::vector<fs::path> files_in(const fs::path& path) {
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (error) throw InputError(path.string() + ": " + error.message());
+  if (fs::is_regular_file(status)) return {path};
+  if (!fs::is_directory(status)) throw InputError(path.string() + ": not a file or a folder");
+
+  std::vector<fs::path> files;
+  for (fs::recursive_directory_iterator at(path, error), end; !error && at != end;
+       at.increment(error)) {
+    std::error_code vanished;
+    if (at->is_regular_file(vanished) && at->path().extension() != segment::kPartialExtension) {
+      files.push_back(at->path());
+    }
+  }
+  if (error) throw InputError(path.string() + ": " + error.message());
+  std::sort(files.begin(), files.end());
+  return files;
+}
 
 Trace read_trace(const std::vector<fs::path>& paths) {
   Found found;

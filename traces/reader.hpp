@@ -15,6 +15,9 @@ struct InputError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// The file itself, or those in or below the folder, in order. Throws InputError.
+std::vector<std::filesystem::path> files_in(const std::filesystem::path& path);
+
 // Reads the segment files among `paths`, and those in or below any folder among them. Damage
 // shortens a tape and is stated in its `loss`. Throws InputError if a path yields no tape at all.
 Trace read_trace(const std::vector<std::filesystem::path>& paths);

@@ -1,0 +1,102 @@
+#include "traces/import/json.hpp"
+
+#include <fmt/format.h>
+#include <simdjson.h>
+
+#include <unordered_map>
+
+#include "traces/import/limits.hpp"
+
+namespace ranktape::imports {
+
+struct JsonReader::State {
+  simdjson::dom::parser parser;
+  std::vector<Value> stack;
+  std::unordered_map<std::string_view, Value> texts;  // each once, as in a pickle
+
+  Value text(std::string_view view, Tree& tree) {
+    const auto [known, is_new] = texts.try_emplace(view);
+    if (is_new) known->second = tree.add_text(view);
+    return known->second;
+  }
+
+  // The parser has bounded the depth.
+  Value convert(simdjson::dom::element element, Tree& tree) {
+    using Type = simdjson::dom::element_type;
+    switch (element.type()) {
+      case Type::NULL_VALUE: return {};
+      case Type::BOOL: return {Value::Kind::integer, element.get_bool().value_unsafe() ? 1 : 0};
+      case Type::INT64: return {Value::Kind::integer, element.get_int64().value_unsafe()};
+      case Type::STRING: return text(element.get_string().value_unsafe(), tree);
+      case Type::ARRAY:
+      case Type::OBJECT: return convert_container(element, tree);
+      default: return {Value::Kind::other};
+    }
+  }
+
+  Value convert_container(simdjson::dom::element element, Tree& tree) {
+    const std::size_t first = stack.size();
+    const auto push = [&](Value value) {
+      stack.push_back(value);
+      if (tree.size() + stack.size() <= kValuesMax) return;
+      throw FormatError(fmt::format("it has more values than the limit of {}", kValuesMax));
+    };
+    if (element.is_array()) {
+      const simdjson::dom::array array = element.get_array().value_unsafe();
+      for (const simdjson::dom::element item : array) push(convert(item, tree));
+    } else {
+      const simdjson::dom::object object = element.get_object().value_unsafe();
+      for (const simdjson::dom::key_value_pair field : object) {
+        push(text(field.key, tree));
+        push(convert(field.value, tree));
+      }
+    }
+    const Value made =
+        tree.add_container(element.is_array() ? Value::Kind::list : Value::Kind::map);
+    tree.append(made, std::span(stack).subspan(first));
+    stack.resize(first);
+    return made;
+  }
+};
+
+namespace {
+
+// simdjson does not say where it stopped. This finds the two faults that a text's brackets show.
+FormatError locate(std::string_view text, simdjson::error_code error) {
+  std::ptrdiff_t depth = 0;
+  bool is_in_string = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    if (letter == '"') is_in_string = !is_in_string;
+    if (is_in_string) {
+      at += letter == '\\' ? 1 : 0;
+    } else if (letter == '}' || letter == ']') {
+      --depth;
+    } else if ((letter == '{' || letter == '[') && ++depth >= std::ptrdiff_t{kDepthMax}) {
+      return {at, fmt::format("it is nested deeper than the limit of {}", kDepthMax)};
+    }
+  }
+  if (depth > 0) return {text.size(), "the JSON is cut short"};
+  return FormatError(fmt::format("it is not valid JSON: {}", simdjson::error_message(error)));
+}
+
+}  // namespace
+
+JsonReader::JsonReader() : state_(std::make_unique<State>()) {
+  if (state_->parser.allocate(0, kDepthMax) != simdjson::SUCCESS) throw std::bad_alloc();
+}
+
+JsonReader::~JsonReader() = default;
+
+Value JsonReader::read(std::string_view text, Tree& tree) {
+  tree.clear();
+  state_->texts.clear();
+  state_->stack.clear();
+  if (text.empty()) throw FormatError("the JSON is empty");
+  simdjson::dom::element root;
+  const simdjson::error_code error = state_->parser.parse(text.data(), text.size()).get(root);
+  if (error != simdjson::SUCCESS) throw locate(text, error);
+  return state_->convert(root, tree);
+}
+
+}  // namespace ranktape::imports

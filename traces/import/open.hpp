@@ -1,0 +1,15 @@
+// Opens what a user has: tapes, Flight Recorder dumps or logs, told apart by content.
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "traces/trace.hpp"
+
+namespace ranktape {
+
+// Reads the files among `paths`, and those in or below any folder among them. Of the three kinds,
+// it takes the first that is there. Throws InputError.
+Trace open_evidence(const std::vector<std::filesystem::path>& paths);
+
+}  // namespace ranktape
