@@ -10,9 +10,11 @@ if(marked STREQUAL text)
   message(FATAL_ERROR "Cannot find the .version and .target of ${PTX}")
 endif()
 file(WRITE ${OUTPUT}.ptx "${marked}")
-execute_process(COMMAND ${PTXAS} --gpu-name sm_75 --warn-on-local-memory-usage --warning-as-error
-                        ${OUTPUT}.ptx --output-file ${OUTPUT}.cubin
-                COMMAND_ERROR_IS_FATAL ANY)
+foreach(gpu sm_75 sm_80 sm_90 sm_100 sm_120)
+  execute_process(COMMAND ${PTXAS} --gpu-name ${gpu} --warn-on-local-memory-usage --warning-as-error
+                          ${OUTPUT}.ptx --output-file ${OUTPUT}.${gpu}.cubin
+                  COMMAND_ERROR_IS_FATAL ANY)
+endforeach()
 file(WRITE ${OUTPUT} "namespace ranktape::kernels {
 const char* ${FUNCTION}() { return R\"ptx(${marked})ptx\"; }
 }

@@ -16,6 +16,7 @@ ranktape_preload(
           rank/cuda_copies.cpp
           rank/cuda_events.cpp
           rank/cuda_streams.cpp
+          rank/driver_kernels.cpp
           rank/nccl_calls.cpp
           rank/nccl_communicators.cpp
           rank/nccl_library.cpp

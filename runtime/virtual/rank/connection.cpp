@@ -122,6 +122,13 @@ void Connection::accept(const protocol::Answer& answer) {
 void Connection::run_task(const protocol::RunTask& step) {
   std::unique_lock lock(mutex_);
   Task task = std::move(tasks_.extract(step.task).mapped());
+  if (task.runs_apart) {
+    start_quiet_thread("ranktape-wait", [this, id = step.step, run = std::move(task.run)] {
+      run();
+      send(protocol::StepDone{id});
+    }).detach();
+    return;
+  }
   if (task.may_block) {
     // S7: host functions may be serialised across streams, so one thread serves them all.
     if (!std::exchange(has_blocking_thread_, true)) {

@@ -26,7 +26,8 @@ struct Disconnected : std::runtime_error {
 // What a Copy or a Work does when its turn comes.
 struct Task {
   std::function<void()> run;
-  bool may_block = false;  // the job's own code, which must not hold up other streams' steps
+  bool may_block = false;   // the job's own code, which must not hold up other streams' steps
+  bool runs_apart = false;  // a kernel that waits, and must hold up nothing but its stream
 };
 
 // Thread-safe. Requests reach the coordinator in the order of the calls that made them. Its threads
