@@ -105,6 +105,11 @@ Outcome ProcessState::create(const EventBody& event) {
   if (result != Result::success) return fail(result);
   Group& group = groups_[thread_];
   group.creations.emplace_back(origin_, event);
+  if (const auto* made = std::get_if<CommCreate>(&event)) {
+    Device& device = devices_[made->device];
+    device.has_two_ranks |=
+        device.ranks_by_key.try_emplace(made->key, made->rank).first->second != made->rank;
+  }
   return group.depth == 0 ? flush(group) : Outcome{};
 }
 
@@ -270,6 +275,7 @@ void ProcessState::launch(std::span<const Queued> calls, Launches& made) {
 
 // G10, G11: what a kernel waits for among those of other communicators.
 void ProcessState::share_device(Device& device, Ticket begin, Ticket end, bool has_collective) {
+  if (device.has_two_ranks) return;
   const Rules& rules = shared_.rules;
   const auto follow = [&](Ticket earlier) {
     graph_.link(begin, {earlier, OpenWait::kernel_order});

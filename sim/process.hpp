@@ -67,6 +67,8 @@ class ProcessState {
     Ticket last_collective;
     std::deque<Ticket> slot_holders;  // where slots go in order: the ends of the latest launches
     std::uint32_t pool = kNoIndex;
+    std::map<std::uint64_t, std::int32_t> ranks_by_key;
+    bool has_two_ranks = false;  // O3: of one communicator, so its kernels must run side by side
   };
 
   Outcome call(const Call& event);
