@@ -1,5 +1,5 @@
 add_subdirectory(gpu)
 
-ranktape_library(replay SOURCES on_gpus.cpp simulated.cpp USES check replay_gpu)
+ranktape_library(replay SOURCES on_gpus.cpp on_gpus_report.cpp simulated.cpp USES check replay_gpu)
 target_sources(replay PRIVATE machine_run.cpp schedule_space.cpp)
 ranktape_test(exploration_test SOURCES exploration_test.cpp USES replay)

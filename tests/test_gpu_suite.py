@@ -4,7 +4,9 @@ import pytest
 from gpu.machine import Machine
 from gpu.test_every_call import *  # noqa: F403
 from gpu.test_fingerprints import *  # noqa: F403
+from gpu.test_perturbed_replay import *  # noqa: F403
 from gpu.test_probes import *  # noqa: F403
+from gpu.test_replay_kernels import *  # noqa: F403
 from gpu.test_training import *  # noqa: F403
 
 

@@ -1,8 +1,9 @@
-"""`replay --on gpu`, on virtual GPUs. test_gpu_suite.py replays a PyTorch job too."""
+"""`replay --on gpu`, on hostile virtual GPUs. test_gpu_suite.py replays a PyTorch job too."""
 
 import functools
 import json
 import os
+import re
 import signal
 import sys
 import time
@@ -29,7 +30,7 @@ def trace_of(ranktape, program):
 @pytest.fixture(scope="module")
 def replay_command(ranktape_path, trace_of):
     def command(job, *flags, gpus=None):
-        sim = [ranktape_path, "sim", "--gpus", gpus or RANKS[job], "-o", "trace"]
+        sim = [ranktape_path, "sim", "--gpus", gpus or RANKS[job], "--hostile", "-o", "trace"]
         return [*sim, "--", ranktape_path, "replay", trace_of(job), "--on", "gpu", "--json", *flags]
 
     return command
@@ -63,18 +64,23 @@ def histories(recorded):
                 known = names.setdefault((thread, field == "stream"), {})
                 line.append(known.setdefault(each[field], len(known)))
         if each["event"] == "Call":
+            for field in ("send_address", "receive_address"):  # so that aliasing shows
+                known = names.setdefault((thread, "address"), {})
+                line.append(known.setdefault(each[field], len(known)))
             line.append(streams[each["tape"], each["stream"]]["kind"])
         threads.setdefault(thread, []).append(json.dumps(line))
     return sorted(threads.values())
 
 
 @pytest.mark.parametrize("job", ["tour", "threads", "grouped"])
-def test_the_replay_makes_the_recorded_calls(job, replay, trace_of, events, check):
-    report, own_trace = replay(job)
+@pytest.mark.parametrize("seed", [0, 7])
+def test_the_replay_makes_the_recorded_calls(job, seed, replay, trace_of, events, check):
+    report, own_trace = replay(job, "--seed", seed)
     original = events(trace_of(job))
     calls = sum(each["event"] == "Call" for each in original)
     assert (report["verdict"], report["on"]) == ("clean", "virtual-gpu")
     assert report["replay_notes"][0] == f"{calls} calls reissued, and all finished"
+    assert re.fullmatch(r"[1-9]\d* outputs verified", report["replay_notes"][1])
     assert histories(events(own_trace)) == histories(original)
     assert check(own_trace)["verdict"] == "clean"
 
@@ -111,6 +117,13 @@ def test_ranks_share_one_gpu(job, replay):
     assert report["digest"] == replay(job)[0]["digest"]
     assert any(f"{RANKS[job]} ranks shared 1 GPU" in note for note in report["replay_notes"])
     assert not any("shared" in note for note in replay(job)[0]["replay_notes"])
+
+
+def test_ranks_that_were_recorded_on_one_gpu_replay(replay, ranktape, ranktape_path):
+    report, own_trace = replay("threads", gpus=1)
+    command = [ranktape_path, "replay", own_trace, "--on", "gpu", "--json"]
+    again = ranktape("sim", "--gpus", 1, "--hostile", "--", *command, expect=0)
+    assert json.loads(again.stdout)["digest"] == report["digest"]
 
 
 def test_refused_calls_are_skipped_and_counted(ranktape, ranktape_path, trace_of):
@@ -160,7 +173,10 @@ def supervisor_and_ranks(process):
 
 
 def test_a_dead_rank_fails_the_replay(start, replay_command):
-    with start(*replay_command("absent", "--hang-after", 600)) as process:
+    command = replay_command("absent", "--hang-after", 600)
+    at = command.index("--") + 1
+    # Unrecorded, or `sim` would be the first to notice.
+    with start(*command[:at], "env", "-u", "RANKTAPE_TRACE", *command[at:]) as process:
         os.kill(supervisor_and_ranks(process)[1][1], signal.SIGKILL)
         result = process.wait()
     [note] = json.loads(result.stdout)["replay_notes"]

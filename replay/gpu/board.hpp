@@ -20,6 +20,9 @@
 #include <thread>
 #include <type_traits>
 
+#include "kernels/pacing.hpp"
+#include "replay/gpu/script.hpp"
+
 namespace ranktape::gpu {
 
 template <class T>
@@ -57,25 +60,47 @@ class Message {
 // and the supervisor answers with `running` and `dismissed` once all have.
 enum class Phase : std::uint8_t { starting, ready, running, finished, dismissed };
 
-// A Call is done when the GPU has finished it, any other step when it has returned.
-enum class StepState : std::uint8_t { ahead, begun, done };
-
 struct ProcessBoard {
   std::atomic<Phase> phase{Phase::starting};
-  std::atomic<std::uint64_t> steps_done{0};
-  std::atomic<std::uint64_t> digest{0};  // a sum, so that the order of completion does not matter
+  std::atomic<bool> must_abort{false};
+  std::atomic<bool> has_aborted{false};
+  std::atomic<bool> was_overtaken{false};  // one thread went on while another was still launching
+  std::atomic<bool> reuses_memory{false};  // its buffers are aliased only within launches
+  kernels::Tally tally;                    // written before `finished`
   Message error;
 };
 
-struct Board {
-  ProcessBoard& process;
-  std::span<std::atomic<StepState>> steps;
-  std::span<ncclUniqueId> unique_ids;  // the job's; written before `ready`
+// What one process shows to its supervisor.
+class Board {
+ public:
+  Board(std::size_t steps, std::size_t gates, std::span<ncclUniqueId> job_ids)
+      : unique_ids(job_ids), cells_(1 + steps + gates), steps_(steps) {}
 
-  void finish(std::size_t step) const {
-    steps[step] = StepState::done;
-    ++process.steps_done;
+  ProcessBoard& process() const { return process_.front(); }
+
+  // Kernels read and write these.
+  std::span<std::uint32_t> cells() const { return cells_; }
+  std::uint32_t& release_cell() const { return cells_.front(); }
+  std::uint32_t& step_cell(std::size_t step) const { return cells_[1 + step]; }
+  std::uint32_t& gate_cell(std::size_t gate) const { return cells_[1 + steps_ + gate]; }
+
+  StepState state_of_step(std::size_t step) const {
+    return static_cast<StepState>(kernels::peek(&step_cell(step)));
   }
+  kernels::GateState state_of_gate(std::size_t gate) const {
+    return static_cast<kernels::GateState>(kernels::peek(&gate_cell(gate)));
+  }
+  void mark(std::size_t step, StepState state) const {
+    kernels::give({&step_cell(step), static_cast<std::uint32_t>(state)});
+  }
+  void open_gates() const { kernels::give({&release_cell(), 1}); }
+
+  const std::span<ncclUniqueId> unique_ids;  // complete from `running`
+
+ private:
+  Shared<ProcessBoard> process_{1};
+  Shared<std::uint32_t> cells_;
+  std::size_t steps_;
 };
 
 template <class Condition>

@@ -1,104 +1,109 @@
 #include "replay/gpu/buffers.hpp"
 
 #include <algorithm>
-#include <array>
-#include <bit>
-#include <cstring>
+#include <map>
+#include <utility>
 
 #include "sim/calls.hpp"
-#include "sim/random.hpp"
 
 namespace ranktape::gpu {
 namespace {
 
 constexpr std::uint64_t kAlignment = 256;  // cudaMalloc's
-constexpr std::uint64_t kWindows = 64;     // in a pattern
 
 std::uint64_t aligned(std::uint64_t bytes) {
   return (bytes + kAlignment - 1) / kAlignment * kAlignment;
 }
 
-// M8. The offsets count from the start of the call's own part of the area.
-Placement place(const Call& call, const Membership& member) {
-  const Function function = call.signature.function;
-  const std::uint64_t element = size_of(call.signature.type);
-  const BufferSizes sizes = buffer_sizes(call.signature, member.size, member.rank);
-  const std::uint64_t own_part = call.signature.count * element * member.rank;
-  const bool gathers = function == Function::all_gather || function == Function::gather;
-  const bool scatters = function == Function::reduce_scatter || function == Function::scatter;
-  const std::uint64_t send_offset = gathers && sizes.receive != 0 ? own_part : 0;
-  const std::uint64_t receive_offset = scatters && sizes.send != 0 ? own_part : 0;
+// A kernel faults on an element that is not aligned.
+Buffer buffer_at(std::uint64_t address, std::uint64_t elements, std::uint64_t element_bytes) {
+  const bool is_real = address % element_bytes == 0 && address >> 63U == 0;
+  return {is_real ? address : 0, elements * element_bytes};
+}
 
-  Placement placement{.send_bytes = sizes.send * element, .receive_bytes = sizes.receive * element};
-  if (!is_point_to_point(function) && function != Function::all_to_all && call.send_address != 0 &&
-      call.send_address - send_offset == call.receive_address - receive_offset) {
-    placement.is_in_place = true;
-    placement.send_offset = send_offset;
-    placement.receive_offset = receive_offset;
+struct Tenant {
+  Buffer buffer;
+  BufferPlan::Spot* spot;
+};
+
+// Closes the gaps between the buffers, and keeps their overlaps and their alignment, by which NCCL
+// picks its code.
+void pack(std::vector<Tenant>& tenants, std::size_t area, BufferPlan& plan) {
+  std::ranges::stable_sort(tenants, {}, [](const Tenant& each) { return each.buffer.address; });
+  std::uint64_t used = 0;
+  std::uint64_t shift = 0;  // from an address to its offset
+  std::uint64_t end = 0;
+  for (const auto& [buffer, spot] : tenants) {
+    if (buffer.address == 0 || buffer.address > end) {
+      shift = aligned(used) + buffer.address % kAlignment - buffer.address;
+    }
+    *spot = {area, buffer.address + shift};
+    used = std::max(used, buffer.end() + shift + (buffer.bytes == 0 ? 1 : 0));
+    if (buffer.address != 0) end = std::max(end, buffer.end());
   }
-  return placement;
+  plan.areas[area].bytes = std::max(plan.areas[area].bytes, used);
 }
 
 }  // namespace
 
-BufferPlan plan_buffers(const Script& script, std::uint64_t seed) {
-  struct Group {
-    std::uint32_t depth = 0;
-    std::map<StreamId, std::uint64_t> used;
-  };
-  std::map<ThreadId, Group> groups;
-  std::map<CommId, std::uint64_t> ordinals;
+CallBuffers buffers_of(const Script& script, std::size_t step) {
+  const Call& call = script.call_at(step);
+  const Membership& member = script.comms.at(call.comm);
+  const BufferSizes sizes = buffer_sizes(call.signature, member.size, member.rank);
+  const std::uint64_t element = size_of(call.signature.type);
+  return {buffer_at(call.send_address, sizes.send, element),
+          buffer_at(call.receive_address, sizes.receive, element)};
+}
+
+bool overlaps_itself(const Script& script, std::size_t step) {
+  const auto [send, receive] = buffers_of(script, step);
+  if (send.address == 0 || receive.address == 0 ||
+      std::max(send.address, receive.address) >= std::min(send.end(), receive.end())) {
+    return false;
+  }
+  const Call& call = script.call_at(step);
+  if (call.signature.function == Function::all_to_all) return true;
+  const auto rank = static_cast<std::uint64_t>(script.comms.at(call.comm).rank);
+  const auto& [part, whole] =
+      std::minmax(send, receive,
+                  [](const Buffer& one, const Buffer& other) { return one.bytes < other.bytes; });
+  return part.address != whole.address + (part.bytes == whole.bytes ? 0 : rank * part.bytes);
+}
+
+std::uint64_t BufferPlan::bytes_on(std::int32_t device) const {
+  std::uint64_t bytes = 0;
+  for (const Area& area : areas) bytes += area.device == device ? area.bytes : 0;
+  return bytes;
+}
+
+BufferPlan plan_buffers(const Script& script, Aliasing aliasing) {
   BufferPlan plan;
-  for (const Event* step : script.steps) {
-    Group& group = groups[step->thread];
-    if (group.depth == 0) group.used.clear();
-    if (step->as<GroupStart>() != nullptr) ++group.depth;
-    if (step->as<GroupEnd>() != nullptr) --group.depth;
-    const auto* call = step->as<Call>();
-    if (call == nullptr) continue;
-
-    const Membership& member = script.comms.at(call->comm);
-    Placement& placement = plan.calls.emplace_back(place(*call, member));
-    const std::uint64_t bytes =
-        std::max(placement.is_in_place ? placement.send_bytes : 0, placement.receive_bytes);
-    std::uint64_t& used = group.used[call->stream];
-    placement.send_offset += used;
-    placement.receive_offset += used;
-    used += aligned(bytes);
-    std::uint64_t& area = plan.area_bytes[{step->thread, call->stream}];
-    area = std::max({area, used, kAlignment});
-
-    placement.pattern_offset = hash_of(seed, ordinals[call->comm]++) % kWindows * kAlignment;
-    std::uint64_t& pattern = plan.pattern_bytes[{member.device, call->signature.type}];
-    pattern = std::max(pattern, kWindows * kAlignment + placement.send_bytes);
+  plan.calls.resize(script.steps.size());
+  std::map<std::int32_t, std::vector<Tenant>> lasting;  // by device
+  std::map<std::pair<ThreadId, StreamId>, std::size_t> reused_areas;
+  for (const Launch& launch : script.launches) {
+    std::map<StreamId, std::vector<Tenant>> passing;
+    for (const std::size_t step : launch.calls) {
+      const CallBuffers buffers = buffers_of(script, step);
+      for (const Tenant& tenant : {Tenant{buffers.send, &plan.calls[step].send},
+                                   Tenant{buffers.receive, &plan.calls[step].receive}}) {
+        const bool lasts = aliasing == Aliasing::as_recorded && tenant.buffer.address != 0;
+        (lasts ? lasting[script.device_at(step)] : passing[script.call_at(step).stream])
+            .push_back(tenant);
+      }
+    }
+    for (auto& [stream, tenants] : passing) {
+      const auto [area, is_new] =
+          reused_areas.try_emplace({script.steps[launch.end]->thread, stream}, plan.areas.size());
+      if (is_new) plan.areas.push_back({script.streams.at(stream).device});
+      pack(tenants, area->second, plan);
+    }
+  }
+  for (auto& [device, tenants] : lasting) {
+    plan.areas.push_back({device});
+    pack(tenants, plan.areas.size() - 1, plan);
   }
   return plan;
-}
-
-std::uint64_t encode(DataType type, unsigned value) {
-  const auto floating = [value](std::uint64_t bias, unsigned mantissa_bits) {
-    return value == 0 ? 0 : (bias + std::countr_zero(value)) << mantissa_bits;
-  };
-  switch (type) {
-    case DataType::float8_e4m3: return floating(7, 3);
-    case DataType::float8_e5m2: return floating(15, 2);
-    case DataType::float16: return floating(15, 10);
-    case DataType::bfloat16: return floating(127, 7);
-    case DataType::float32: return floating(127, 23);
-    case DataType::float64: return floating(1023, 52);
-    default: return value;
-  }
-}
-
-std::vector<std::byte> make_pattern(DataType type, std::uint64_t bytes, std::uint64_t seed) {
-  const std::array values{encode(type, 0), encode(type, 1), encode(type, 2), encode(type, 4)};
-  const std::uint64_t element = size_of(type);
-  std::vector<std::byte> pattern(bytes);
-  Random random(seed);
-  for (std::uint64_t at = 0; at + element <= bytes; at += element) {
-    std::memcpy(&pattern[at], &values[random.below(values.size())], element);  // little-endian
-  }
-  return pattern;
 }
 
 }  // namespace ranktape::gpu

@@ -1,46 +1,62 @@
-// Where each call's data lies, and what it starts as.
-//
-// Inputs are windows into one constant pattern for each device and datatype. Outputs go to an area
-// for each thread and stream, which the stream's order makes safe to reuse from launch to launch.
-// So memory follows the largest launch, and not the length of the trace.
+// Where each call's data lies.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
-#include <utility>
 #include <vector>
 
 #include "replay/gpu/script.hpp"
 
 namespace ranktape::gpu {
 
-using AreaKey = std::pair<ThreadId, StreamId>;
-using PatternKey = std::pair<std::int32_t, DataType>;  // device and type
+// As it was recorded.
+struct Buffer {
+  std::uint64_t address = 0;  // 0 if the trace has none that could be real
+  std::uint64_t bytes = 0;
 
-// In bytes.
-struct Placement {
-  std::uint64_t send_bytes = 0;
-  std::uint64_t receive_bytes = 0;
-  std::uint64_t pattern_offset = 0;
-  std::uint64_t receive_offset = 0;  // in the area
-  bool is_in_place = false;
-  std::uint64_t send_offset = 0;  // in the area, where an in-place call's input is copied first
+  std::uint64_t end() const { return address + bytes; }
+  bool operator==(const Buffer&) const = default;
+};
+
+struct CallBuffers {
+  Buffer send;
+  Buffer receive;
+};
+
+// `step` is a Call.
+CallBuffers buffers_of(const Script& script, std::size_t step);
+
+// M8: whether its two buffers overlap other than in its in-place form.
+bool overlaps_itself(const Script& script, std::size_t step);
+
+enum class Aliasing : std::uint8_t {
+  // Buffers overlap exactly where the recorded ones did. Memory follows the addresses in use.
+  as_recorded,
+  // They do so only within one launch and stream. The stream's order makes its area safe to reuse,
+  // so memory follows the largest launch.
+  within_launches,
 };
 
 struct BufferPlan {
-  std::vector<Placement> calls;  // in the order of the script's Call steps
-  std::map<AreaKey, std::uint64_t> area_bytes;
-  std::map<PatternKey, std::uint64_t> pattern_bytes;
+  struct Area {
+    std::int32_t device = 0;
+    std::uint64_t bytes = 0;
+  };
+  struct Spot {
+    std::size_t area = 0;
+    std::uint64_t offset = 0;
+  };
+  struct Spots {
+    Spot send;
+    Spot receive;
+  };
+
+  std::vector<Area> areas;
+  std::vector<Spots> calls;  // by step
+
+  std::uint64_t bytes_on(std::int32_t device) const;
 };
 
-BufferPlan plan_buffers(const Script& script, std::uint64_t seed);
-
-// One element's bits, for 0 or a small power of two.
-std::uint64_t encode(DataType type, unsigned value);
-
-// Elements of 0, 1, 2 and 4. Their sums and products are exact on a few ranks in every datatype of
-// 16 bits or more, so that the order of reduction does not show in the digest (D4).
-std::vector<std::byte> make_pattern(DataType type, std::uint64_t bytes, std::uint64_t seed);
+BufferPlan plan_buffers(const Script& script, Aliasing aliasing);
 
 }  // namespace ranktape::gpu

@@ -1,5 +1,7 @@
 #include "replay/gpu/communication.hpp"
 
+#include <thread>
+
 namespace ranktape::gpu {
 namespace {
 
@@ -12,7 +14,7 @@ ncclConfig_t config_for(bool is_blocking) {
 }  // namespace
 
 Communication::Communication(const Libraries& api, const Script& script, const Devices& devices,
-                             Payloads& payloads, const Board& board)
+                             const Payloads& payloads, const Board& board)
     : api_(api), script_(script), devices_(devices), payloads_(payloads), board_(board) {
   for (const auto& [id, member] : script.comms) {
     Communicator& comm = comms_[id];
@@ -78,12 +80,24 @@ void Communication::reissue(const CommShrink& shrink) {
 
 void Communication::reissue(const CommEnd& end) {
   ncclComm_t handle = ready(end.comm);
-  comms_.at(end.comm).is_busy = true;
+  Communicator& comm = comms_.at(end.comm);
+  comm.is_busy = true;
   if (end.ending == Ending::finalize) return api_.check(api_.ncclCommFinalize(handle));
-  if (end.ending == Ending::destroy) return api_.check(api_.ncclCommDestroy(handle));
-  wait_for_work(end.comm);
+  if (end.ending != Ending::destroy) wait_for_work(end.comm);
   // With no work left, a revoke has nothing to stop.
-  if (end.ending == Ending::abort) api_.check(api_.ncclCommAbort(handle));
+  if (end.ending == Ending::revoke || comm.is_freed.exchange(true)) return;
+  api_.check(end.ending == Ending::abort ? api_.ncclCommAbort(handle)
+                                         : api_.ncclCommDestroy(handle));
+}
+
+// All at once: an abort frees memory, and so may wait for another communicator's kernel (G12).
+void Communication::abort_all() {
+  std::vector<std::jthread> threads;
+  for (auto& [id, comm] : comms_) {
+    ncclComm_t handle = std::atomic_ref(comm.handle).load();
+    if (handle == nullptr || comm.is_freed.exchange(true)) continue;
+    threads.emplace_back([this, handle] { api_.ncclCommAbort(handle); });
+  }
 }
 
 void Communication::start_group(OpenGroup& group) const {
@@ -104,7 +118,7 @@ void Communication::call(std::size_t step, OpenGroup& group) {
   const Call& call = *script_.steps[step]->as<Call>();
   const std::lock_guard lock(comms_.at(call.comm).launching);
   ncclComm_t comm = ready(call.comm);
-  issue(call, payloads_.prepare(step), comm);
+  issue(call, payloads_.fill(step), comm);
   group.comms.insert(call.comm);
   group.calls.push_back(step);
   if (group.depth == 0) after_launch(group);
@@ -121,7 +135,7 @@ void Communication::after_launch(OpenGroup& group) {
     if (cudaEvent_t launched = comms_.at(call.comm).launched) {
       api_.check(api_.cudaEventRecord(launched, devices_.use(call.stream)));
     }
-    payloads_.collect(step);
+    payloads_.verify(step);
   }
   group = {};
 }
@@ -137,7 +151,8 @@ void Communication::issue(const Call& call, Payloads::Pointers data, ncclComm_t 
   const bool is_scaled = reduces && signature.reduction == Reduction::pre_mul_sum;
   ncclRedOp_t op = ncclSum;
   if (is_scaled) {
-    std::uint64_t one = encode(signature.type, 1);
+    const auto element = static_cast<kernels::Element>(type);
+    std::uint64_t one = kernels::encode(kernels::moved_values(element, 0), 1);
     api_.check(api_.ncclRedOpCreatePreMulSum(&op, &one, type, ncclScalarHostImmediate, comm));
   } else if (reduces) {
     op = static_cast<ncclRedOp_t>(to_nccl(signature.reduction));

@@ -23,7 +23,7 @@ struct OpenGroup {
 class Communication {
  public:
   Communication(const Libraries& api, const Script& script, const Devices& devices,
-                Payloads& payloads, const Board& board);
+                const Payloads& payloads, const Board& board);
 
   void reissue(const CommCreate& made);
   void reissue(const CommSplit& split);
@@ -34,12 +34,16 @@ class Communication {
   void end_group(OpenGroup& group);
   void call(std::size_t step, OpenGroup& group);
 
+  // C4: stops the kernels of every live communicator. Nothing may be reissued afterwards.
+  void abort_all();
+
  private:
   struct Communicator {
     ncclComm_t handle = nullptr;       // C2: NCCL may write it later, from another thread
     std::atomic<bool> is_busy{false};  // C1: its latest call may still be in progress
-    cudaEvent_t launched = nullptr;    // follows its latest launch, if it is going to be aborted
-    std::mutex launching;              // G8
+    std::atomic<bool> is_freed{false};
+    cudaEvent_t launched = nullptr;  // follows its latest launch, if it is going to be aborted
+    std::mutex launching;            // G8
   };
 
   ncclComm_t ready(CommId id);
@@ -50,7 +54,7 @@ class Communication {
   const Libraries& api_;
   const Script& script_;
   const Devices& devices_;
-  Payloads& payloads_;
+  const Payloads& payloads_;
   const Board& board_;
   std::map<CommId, Communicator> comms_;  // complete from the start, so threads share it freely
 };

@@ -1,29 +1,52 @@
 #include "replay/gpu/devices.hpp"
 
-#include <algorithm>
-#include <set>
+#include <fmt/format.h>
+
 #include <utility>
 
 #include "sim/streams.hpp"
 
 namespace ranktape::gpu {
 
-bool is_folded(const GpuMap& gpus) {
-  std::set<int> seen;
-  return !std::ranges::all_of(gpus,
-                              [&](const auto& each) { return seen.insert(each.second).second; });
+Devices::Devices(const Libraries& api, const Script& script, GpuMap gpus,
+                 std::span<std::uint32_t> cells)
+    : api_(api),
+      script_(script),
+      gpus_(std::move(gpus)),
+      is_folded_(is_folded(gpus_)),
+      cells_(cells) {
+  for (const auto& [device, gpu] : gpus_) {
+    if (loaded_.contains(gpu)) continue;
+    select(device);
+    if (loaded_.empty()) {
+      api_.check(api_.cudaHostRegister(cells.data(), cells.size_bytes(),
+                                       cudaHostRegisterPortable | cudaHostRegisterMapped));
+    }
+    void* mapped = nullptr;
+    api_.check(api_.cudaHostGetDevicePointer(&mapped, cells.data(), 0));
+    loaded_.emplace(gpu, Gpu{KernelModule(api), static_cast<std::uint32_t*>(mapped)});
+  }
+  if (is_folded_) return;
+  for (const auto& [id, stream] : script.streams) {
+    loaded_.at(gpus_.at(stream.device)).has_blocking_stream |=
+        stream.kind == StreamKind::blocking || stream.kind == StreamKind::per_thread;
+  }
+  for (const Event* step : script.steps) {
+    const auto* freed = step->as<Free>();
+    if (freed == nullptr) continue;
+    select(freed->device);
+    loaded_.at(gpus_.at(freed->device)).spares.push_back(allocate(1));
+  }
 }
 
-Devices::Devices(const Libraries& api, const Script& script, GpuMap gpus)
-    : api_(api), script_(script), gpus_(std::move(gpus)), is_folded_(is_folded(gpus_)) {
-  // The job's own work orders calls only where it ties blocking streams to the legacy one (S1).
-  for (const auto& [id, stream] : script.streams) {
-    const bool blocks =
-        stream.kind == StreamKind::blocking || stream.kind == StreamKind::per_thread;
-    if (!blocks || is_folded_ || scraps_.contains(stream.device)) continue;
-    select(stream.device);
-    api_.check(api_.cudaMalloc(&scraps_[stream.device], 1));
+void* Devices::allocate(std::uint64_t bytes) const {
+  void* memory = nullptr;
+  if (const cudaError_t error = api_.cudaMalloc(&memory, bytes); error != cudaSuccess) {
+    throw std::runtime_error(
+        fmt::format("cannot allocate {} bytes of GPU memory: {}; --max-bytes makes calls smaller",
+                    bytes, api_.cudaGetErrorString(error)));
   }
+  return memory;
 }
 
 void Devices::select(std::int32_t device) const {
@@ -119,11 +142,25 @@ void Devices::reissue(const Copy& copy) const {
   }
 }
 
+// The job's own work orders calls only where it ties blocking streams to the legacy one (S1). A
+// kernel stands in for it, since a memset may block (G12).
 void Devices::reissue(const Work& work) const {
-  const StreamCreate& stream = script_.streams.at(work.stream);
-  const auto scrap = scraps_.find(stream.device);
-  if (scrap == scraps_.end() || stream.kind == StreamKind::non_blocking) return;
-  api_.check(api_.cudaMemsetAsync(scrap->second, 0, 1, use(work.stream)));
+  if (!gpu_of(work.stream).has_blocking_stream) return;
+  if (script_.streams.at(work.stream).kind == StreamKind::non_blocking) return;
+  launch(work.stream, kernels::Fill{});
+}
+
+// G12: what is left of a free is that it may wait for its GPU. On a folded one, that would be a
+// wait for another rank.
+void Devices::reissue(const Free& freed) {
+  if (is_folded_) return;
+  select(freed.device);
+  std::unique_lock lock(mutex_);
+  std::vector<void*>& spares = loaded_.at(gpus_.at(freed.device)).spares;
+  void* spare = spares.back();
+  spares.pop_back();
+  lock.unlock();
+  api_.check(api_.cudaFree(spare));
 }
 
 }  // namespace ranktape::gpu

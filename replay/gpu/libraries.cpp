@@ -10,7 +10,7 @@
 #include <sstream>
 #include <vector>
 
-#include "replay/gpu/gpu_replay.hpp"
+#include "replay/gpu/unavailable.hpp"
 
 namespace ranktape::gpu {
 namespace {
@@ -99,6 +99,14 @@ void Libraries::check(cudaError_t error) const {
   throw std::runtime_error(fmt::format("CUDA says: {}", cudaGetErrorString(error)));
 }
 
+void Libraries::check(CUresult result) const {
+  if (result == CUDA_SUCCESS) return;
+  const char* text = nullptr;
+  cuGetErrorString(result, &text);
+  throw std::runtime_error(fmt::format("CUDA's driver says: {}",
+                                       text != nullptr ? text : fmt::format("error {}", +result)));
+}
+
 void Libraries::check(ncclResult_t result) const {
   if (result == ncclSuccess || result == ncclInProgress) return;
   const std::string cause = ncclGetLastError(nullptr);
@@ -113,13 +121,17 @@ Libraries load_libraries() {
   make_global("the CUDA runtime", "cudaRuntimeGetVersion", {"libcudart.so.13", "libcudart.so.12"});
   RANKTAPE_CUDA_FUNCTIONS(REQUIRED)
   REQUIRED(cudaMalloc)
-  REQUIRED(cudaHostAlloc)
+  REQUIRED(cudaHostGetDevicePointer)
   const cudaError_t error = loaded.cudaGetDeviceCount(&loaded.gpus);
   if (error != cudaSuccess || loaded.gpus == 0) {
     throw GpuReplayUnavailable(fmt::format(
         "no GPU can be used: CUDA says \"{}\"; {}",
         loaded.cudaGetErrorString(error != cudaSuccess ? error : cudaErrorNoDevice), kWayOn));
   }
+
+  // The runtime has loaded the driver by now, but not into the global scope.
+  dlopen("libcuda.so.1", RTLD_NOW | RTLD_GLOBAL | RTLD_NOLOAD);
+  RANKTAPE_DRIVER_FUNCTIONS(REQUIRED)
 
   make_global("NCCL", "ncclGetVersion", {"libnccl.so.2"});
   RANKTAPE_NCCL_FUNCTIONS(REQUIRED)

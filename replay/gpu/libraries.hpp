@@ -1,9 +1,11 @@
-// CUDA's runtime and NCCL, loaded at run time so that one build serves machines without them.
+// CUDA and NCCL, loaded at run time so that one build serves machines without them.
 #pragma once
 
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <nccl.h>
 
+#include <chrono>
 #include <cstddef>
 #include <string>
 
@@ -12,11 +14,15 @@ namespace ranktape::gpu {
 // Only functions whose signature is the same in CUDA 12 and 13 (I1).
 // clang-format off
 #define RANKTAPE_CUDA_FUNCTIONS(each)                                                             \
-  each(cudaDeviceSynchronize) each(cudaEventCreateWithFlags) each(cudaEventDestroy)               \
-  each(cudaEventRecord) each(cudaEventSynchronize) each(cudaGetDeviceCount)                       \
-  each(cudaGetErrorString) each(cudaLaunchHostFunc) each(cudaMemcpy) each(cudaMemcpyAsync)        \
-  each(cudaMemsetAsync) each(cudaSetDevice) each(cudaStreamCreateWithFlags)                       \
+  each(cudaDeviceGetPCIBusId) each(cudaDeviceSynchronize) each(cudaEventCreateWithFlags)          \
+  each(cudaEventDestroy) each(cudaEventRecord) each(cudaEventSynchronize) each(cudaFree)          \
+  each(cudaGetDeviceCount) each(cudaGetErrorString) each(cudaHostRegister) each(cudaMemcpy)       \
+  each(cudaMemGetInfo) each(cudaSetDevice) each(cudaStreamCreateWithFlags)                        \
   each(cudaStreamDestroy) each(cudaStreamSynchronize) each(cudaStreamWaitEvent)
+
+// The driver has had only one version of each.
+#define RANKTAPE_DRIVER_FUNCTIONS(each)                                                           \
+  each(cuGetErrorString) each(cuLaunchKernel) each(cuModuleGetFunction) each(cuModuleLoadData)
 
 #define RANKTAPE_NCCL_FUNCTIONS(each)                                                             \
   each(ncclAllGather) each(ncclAllReduce) each(ncclBroadcast) each(ncclCommAbort)                 \
@@ -34,12 +40,13 @@ namespace ranktape::gpu {
 struct Libraries {
 #define RANKTAPE_POINTER(name) decltype(&::name) name = nullptr;
   RANKTAPE_CUDA_FUNCTIONS(RANKTAPE_POINTER)
+  RANKTAPE_DRIVER_FUNCTIONS(RANKTAPE_POINTER)
   RANKTAPE_NCCL_FUNCTIONS(RANKTAPE_POINTER)
   RANKTAPE_LATER_NCCL_FUNCTIONS(RANKTAPE_POINTER)
 #undef RANKTAPE_POINTER
   // Spelled out, since templates overload them.
   cudaError_t (*cudaMalloc)(void**, std::size_t) = nullptr;
-  cudaError_t (*cudaHostAlloc)(void**, std::size_t, unsigned) = nullptr;
+  cudaError_t (*cudaHostGetDevicePointer)(void**, void*, unsigned) = nullptr;
 
   int gpus = 0;
   int nccl_version = 0;
@@ -47,8 +54,12 @@ struct Libraries {
 
   // These throw std::runtime_error for a failure. ncclInProgress is none.
   void check(cudaError_t error) const;
+  void check(CUresult result) const;
   void check(ncclResult_t result) const;
 };
+
+// Loading CUDA is slow, and is no hang.
+inline constexpr std::chrono::seconds kStartLimit{120};
 
 // Initialises CUDA, which a forked child then cannot use (I11). Throws GpuReplayUnavailable.
 Libraries load_libraries();

@@ -1,96 +1,83 @@
 #include "replay/gpu/payloads.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
-#include "traces/hash.hpp"
+#include "sim/calls.hpp"
 
 namespace ranktape::gpu {
-namespace {
 
-std::byte* allocate(const Libraries& api, std::uint64_t bytes, Memory kind) {
-  void* memory = nullptr;
-  const cudaError_t error = kind == Memory::device
-                                ? api.cudaMalloc(&memory, bytes)
-                                : api.cudaHostAlloc(&memory, bytes, cudaHostAllocDefault);
-  if (error != cudaSuccess) {
-    throw std::runtime_error(fmt::format("cannot allocate {} bytes of {} memory: {}", bytes,
-                                         kind == Memory::device ? "GPU" : "pinned",
-                                         api.cudaGetErrorString(error)));
+Payloads::Payloads(const Libraries& api, const Trial& trial, std::size_t process,
+                   const Devices& devices, const Board& board, std::uint32_t sharers)
+    : api_(api),
+      script_(trial.plan.scripts.processes[process]),
+      predictions_(trial.plan.predictions.processes[process]),
+      seed_(trial.seed),
+      devices_(devices),
+      board_(board),
+      buffers_(plan_buffers(script_, Aliasing::as_recorded)) {
+  if (!fits(sharers)) {
+    buffers_ = plan_buffers(script_, Aliasing::within_launches);
+    board.process().reuses_memory = true;
   }
-  return static_cast<std::byte*>(memory);
-}
-
-}  // namespace
-
-Payloads::Payloads(const Libraries& api, const Script& script, const Devices& devices,
-                   const Board& board, std::uint64_t seed)
-    : api_(api), script_(script), devices_(devices) {
-  const BufferPlan plan = plan_buffers(script, seed);
-  for (const auto& [key, bytes] : plan.pattern_bytes) {
-    const auto [device, type] = key;
+  for (const BufferPlan::Area& area : buffers_.areas) {
+    devices.select(area.device);
+    areas_.push_back(static_cast<std::byte*>(devices.allocate(area.bytes)));
+  }
+  for (const std::int32_t device : script_.devices) {
+    const kernels::Tally empty;
     devices.select(device);
-    patterns_[key] = allocate(api, bytes, Memory::device);
-    const auto values = make_pattern(type, bytes, hash_of(seed, script.worker->rank_on(device)));
-    api.check(api.cudaMemcpy(patterns_[key], values.data(), bytes, cudaMemcpyHostToDevice));
+    tallies_[device] = static_cast<kernels::Tally*>(devices.allocate(sizeof empty));
+    api.check(api.cudaMemcpy(tallies_[device], &empty, sizeof empty, cudaMemcpyHostToDevice));
   }
-  std::map<AreaKey, Area> areas;
-  for (const auto& [key, bytes] : plan.area_bytes) {
-    devices.select(script.streams.at(key.second).device);
-    areas[key] = {allocate(api, bytes, Memory::device), allocate(api, bytes, Memory::pinned)};
-  }
-  devices.synchronize_all();  // S5: the patterns may not have arrived
-
-  std::map<std::int32_t, std::uint64_t> ordinals;  // by rank
-  for (std::size_t step = 0; step < script.steps.size(); ++step) {
-    const Event& event = *script.steps[step];
-    const auto* call = event.as<Call>();
-    if (call == nullptr) continue;
-    const std::int32_t rank = script.rank_at(step);
-    payloads_.push_back({&board, step, hash_of(rank, ordinals[rank]++),
-                         plan.calls[payloads_.size()], areas.at({event.thread, call->stream})});
-  }
+  devices.synchronize_all();  // S5: the tallies may not have arrived
 }
 
-std::size_t Payloads::index_of(std::size_t step) const {
-  return std::ranges::lower_bound(payloads_, step, {}, &Payload::step) - payloads_.begin();
+bool Payloads::fits(std::uint32_t sharers) const {
+  return std::ranges::all_of(script_.devices, [&](std::int32_t device) {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    devices_.select(device);
+    api_.check(api_.cudaMemGetInfo(&free, &total));
+    return buffers_.bytes_on(device) <= free / sharers / 4 * 3;  // the rest is for NCCL
+  });
 }
 
-Payloads::Pointers Payloads::prepare(std::size_t step) const {
-  const Call& call = *script_.steps[step]->as<Call>();
-  const Payload& payload = payloads_[index_of(step)];
-  const Placement& at = payload.placement;
-  const std::byte* input =
-      patterns_.at({script_.comms.at(call.comm).device, call.signature.type}) + at.pattern_offset;
-  std::byte* receive = payload.area.device + at.receive_offset;
-  if (!at.is_in_place) return {input, receive};
+kernels::Signal Payloads::signal_for(std::size_t step, StepState state) const {
+  return {devices_.map(script_.call_at(step).stream, board_.step_cell(step)),
+          static_cast<std::uint32_t>(state)};
+}
 
-  std::byte* send = payload.area.device + at.send_offset;
-  if (at.send_bytes != 0) {
-    api_.check(api_.cudaMemcpyAsync(send, input, at.send_bytes, cudaMemcpyDeviceToDevice,
-                                    devices_.use(call.stream)));
+// M5: a call that NCCL drops orders nothing, but a kernel in the legacy stream would.
+Payloads::Pointers Payloads::fill(std::size_t step) const {
+  const Call& call = script_.call_at(step);
+  kernels::Fill fill = fill_for(script_, step, predictions_[step], seed_);
+  fill.data = address_of(buffers_.calls[step].send);
+  fill.signal = signal_for(step, StepState::started);
+  if (!is_dropped(call.signature, Backend::nccl)) devices_.launch(call.stream, fill);
+  return {fill.data, address_of(buffers_.calls[step].receive)};
+}
+
+void Payloads::verify(std::size_t step) const {
+  const Call& call = script_.call_at(step);
+  if (is_dropped(call.signature, Backend::nccl)) return board_.mark(step, StepState::done);
+  kernels::Verify verify = verify_for(script_, step, predictions_[step], seed_);
+  verify.data = address_of(buffers_.calls[step].receive);
+  verify.tally = tallies_.at(script_.device_at(step));
+  verify.signal = signal_for(step, StepState::done);
+  devices_.launch(call.stream, verify);
+}
+
+kernels::Tally Payloads::read_tally() const {
+  kernels::Tally sum;
+  for (const auto& [device, on_device] : tallies_) {
+    kernels::Tally tally;
+    devices_.select(device);
+    api_.check(api_.cudaMemcpy(&tally, on_device, sizeof tally, cudaMemcpyDeviceToHost));
+    sum.digest += tally.digest;
+    sum.wrong += tally.wrong;
+    sum.first_wrong = std::min(sum.first_wrong, tally.first_wrong);
   }
-  return {send, receive};
-}
-
-void Payloads::collect(std::size_t step) {
-  Payload& payload = payloads_[index_of(step)];
-  const Placement& at = payload.placement;
-  cudaStream_t stream = devices_.use(script_.steps[step]->as<Call>()->stream);
-  if (at.receive_bytes != 0) {
-    api_.check(api_.cudaMemcpyAsync(payload.area.host + at.receive_offset,
-                                    payload.area.device + at.receive_offset, at.receive_bytes,
-                                    cudaMemcpyDeviceToHost, stream));
-  }
-  api_.check(api_.cudaLaunchHostFunc(stream, digest, &payload));
-}
-
-// S7: it holds up the stream, so the next launch cannot overwrite what it reads.
-void Payloads::digest(void* payload) {
-  const auto& [board, step, salt, at, area] = *static_cast<const Payload*>(payload);
-  board->process.digest += hash_bytes(area.host + at.receive_offset, at.receive_bytes, salt);
-  board->finish(step);
+  return sum;
 }
 
 }  // namespace ranktape::gpu

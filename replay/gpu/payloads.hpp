@@ -1,4 +1,4 @@
-// A replaying process's memory: it feeds each call its input, and digests the output.
+// A replaying process's memory: kernels fill each call's input, and verify its output.
 #pragma once
 
 #include <cstddef>
@@ -9,6 +9,7 @@
 #include "replay/gpu/board.hpp"
 #include "replay/gpu/buffers.hpp"
 #include "replay/gpu/devices.hpp"
+#include "replay/gpu/plan.hpp"
 
 namespace ranktape::gpu {
 
@@ -22,35 +23,32 @@ class Payloads {
   };
 
   // Allocates all that the script needs, since allocation may block once NCCL runs (G12).
-  Payloads(const Libraries& api, const Script& script, const Devices& devices, const Board& board,
-           std::uint64_t seed);
+  // `sharers` is how many ranks may be on each of its GPUs.
+  Payloads(const Libraries& api, const Trial& trial, std::size_t process, const Devices& devices,
+           const Board& board, std::uint32_t sharers);
 
-  // `step` is a Call. Before it is issued:
-  Pointers prepare(std::size_t step) const;
-  // Once it is in its stream. This also marks the step done when the GPU gets there.
-  void collect(std::size_t step);
+  // `step` is a Call. Before it is issued; this marks it started when its stream gets there.
+  Pointers fill(std::size_t step) const;
+  // Once it is in its stream; this marks it done likewise.
+  void verify(std::size_t step) const;
+
+  // Once all streams have drained.
+  kernels::Tally read_tally() const;
 
  private:
-  struct Area {
-    std::byte* device = nullptr;
-    std::byte* host = nullptr;  // a pinned twin, for hashing
-  };
-  struct Payload {
-    const Board* board;
-    std::size_t step;
-    std::uint64_t salt;
-    Placement placement;
-    Area area;
-  };
-
-  std::size_t index_of(std::size_t step) const;
-  static void digest(void* payload);
+  bool fits(std::uint32_t sharers) const;
+  std::byte* address_of(BufferPlan::Spot spot) const { return areas_[spot.area] + spot.offset; }
+  kernels::Signal signal_for(std::size_t step, StepState state) const;
 
   const Libraries& api_;
   const Script& script_;
+  const std::vector<Prediction>& predictions_;
+  std::uint64_t seed_;
   const Devices& devices_;
-  std::map<PatternKey, std::byte*> patterns_;
-  std::vector<Payload> payloads_;  // by step
+  const Board& board_;
+  BufferPlan buffers_;
+  std::vector<std::byte*> areas_;
+  std::map<std::int32_t, kernels::Tally*> tallies_;  // by device
 };
 
 }  // namespace ranktape::gpu

@@ -7,6 +7,7 @@
 #include <list>
 
 #include "replay/gpu/communication.hpp"
+#include "replay/gpu/pacer.hpp"
 #include "replay/gpu/turns.hpp"
 
 namespace ranktape::gpu {
@@ -21,32 +22,46 @@ constexpr std::chrono::milliseconds kLaunchPatience{200};
 template <class Body, class... Kinds>
 constexpr bool kIsOneOf = (std::is_same_v<Body, Kinds> || ...);
 
+// An aborted communicator is not to be used, and its errors are no news.
+void stand_aside_if_aborting(const Board& board) {
+  while (board.process().must_abort) std::this_thread::sleep_for(std::chrono::seconds(1));
+}
+
 // At once: exit handlers would wait for the work that cannot finish.
 [[noreturn]] void fail(const Board& board, const std::string& cause) {
   static std::mutex first_only;
+  stand_aside_if_aborting(board);
   first_only.lock();
-  board.process.error.set(cause);
+  board.process().error.set(cause);
   std::_Exit(EXIT_FAILURE);
 }
 
 void meet(const Board& board, Phase reached) {
-  board.process.phase = reached;
-  poll_until([&] { return board.process.phase != reached; });
+  board.process().phase = reached;
+  poll_until([&] { return board.process().phase != reached; });
 }
 
 class Performer {
  public:
-  Performer(const Script& script, const GpuMap& gpus, const Board& board, std::uint64_t seed)
-      : script_(script),
+  Performer(const Trial& trial, const Seating& seating, std::size_t process, const Board& board)
+      : script_(trial.plan.scripts.processes[process]),
         board_(board),
         api_(load_libraries()),
-        devices_(api_, script, gpus),
-        payloads_(api_, script, devices_, board, seed),
-        communication_(api_, script, devices_, payloads_, board) {
+        devices_(api_, script_, seating.processes[process], board.cells()),
+        payloads_(api_, trial, process, devices_, board, seating.sharers),
+        pacer_(trial, process, devices_, board),
+        communication_(api_, script_, devices_, payloads_, board) {
     // The process that makes an id also serves its rendezvous, so the supervisor cannot.
-    for (const std::size_t id : script.unique_ids) {
+    for (const std::size_t id : script_.unique_ids) {
       api_.check(api_.ncclGetUniqueId(&board.unique_ids[id]));
     }
+  }
+
+  // The process then waits to be killed, since a peer's kernel may still be reading its memory.
+  void abort_when_told() {
+    poll_until([&] { return board_.process().must_abort.load(); });
+    communication_.abort_all();
+    board_.process().has_aborted = true;
   }
 
   void run() {
@@ -71,6 +86,7 @@ class Performer {
     }
     threads.clear();  // joins them
     devices_.synchronize_all();
+    board_.process().tally = payloads_.read_tally();
   }
 
  private:
@@ -79,23 +95,27 @@ class Performer {
     for (const std::size_t step : steps) {
       const Event& event = *script_.steps[step];
       turns_.await(step);
-      board_.steps[step] = StepState::begun;
+      stand_aside_if_aborting(board_);
+      board_.mark(step, StepState::begun);
       try {
         std::visit([&](const auto& body) { reissue(body, step, group); }, event.body);
       } catch (const std::exception& error) {
         fail_in(step, error);
       }
-      if (event.as<Call>() == nullptr) board_.finish(step);
-      turns_.end(step);
+      if (event.as<Call>() == nullptr) board_.mark(step, StepState::done);
+      if (!turns_.end(step) && (event.as<Call>() != nullptr || event.as<GroupEnd>() != nullptr)) {
+        board_.process().was_overtaken = true;
+      }
     }
   }
 
   template <class Body>
   void reissue(const Body& body, std::size_t step, OpenGroup& group) {
+    if constexpr (std::is_same_v<Body, Call>) pacer_.hold_up(step);
     if constexpr (kIsOneOf<Body, Call, GroupEnd, QueryDone>) {
       turns_.yield_after(kLaunchPatience);
     } else if constexpr (kIsOneOf<Body, CommCreate, CommSplit, CommShrink, CommEnd, Synchronize,
-                                  Copy>) {
+                                  Copy, Free>) {
       turns_.yield_after(kHeadStart);
     }
 
@@ -122,21 +142,26 @@ class Performer {
   Libraries api_;
   Devices devices_;
   Payloads payloads_;
+  Pacer pacer_;
   Communication communication_;
   Turns turns_;
 };
 
 }  // namespace
 
-void perform(const Script& script, const GpuMap& gpus, const Board& board, std::uint64_t seed) {
+void perform(const Trial& trial, const Seating& seating, std::size_t process, const Board& board) {
+  std::optional<Performer> performer;  // no failure may destroy it under the other threads
   try {
-    Performer performer(script, gpus, board, seed);
+    configure_libraries(seating, process);
+    performer.emplace(trial, seating, process, board);
+    std::thread(&Performer::abort_when_told, &*performer).detach();
     meet(board, Phase::ready);
-    performer.run();
+    performer->run();
     meet(board, Phase::finished);  // a peer may still be reading what this process sent
     std::exit(EXIT_SUCCESS);       // with exit handlers, so that a recorder closes its tape
   } catch (const std::exception& error) {
-    fail(board, fmt::format("rank {} failed: {}", script.worker->rank, error.what()));
+    const std::int32_t rank = trial.plan.scripts.processes[process].worker->rank;
+    fail(board, fmt::format("rank {} failed: {}", rank, error.what()));
   }
 }
 

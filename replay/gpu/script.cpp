@@ -7,7 +7,7 @@
 #include <set>
 #include <utility>
 
-#include "replay/gpu/gpu_replay.hpp"
+#include "replay/gpu/unavailable.hpp"
 #include "sim/calls.hpp"
 
 namespace ranktape::gpu {
@@ -23,18 +23,14 @@ bool is_one_of(const Event& event) {
   return (std::holds_alternative<Kinds>(event.body) || ...);
 }
 
-bool joins_group(const Event& event) {
-  return is_one_of<GroupStart, GroupEnd, Call, CommCreate, CommSplit, CommShrink, CommEnd>(event);
-}
-
 bool can_return(const Event& event) {
-  return joins_group(event) || is_one_of<WaitCall, StreamDestroy, EventRecord, EventDestroy,
-                                         StreamWait, Synchronize, Copy, Work, Free>(event);
+  return is_nccl_event(event) || is_one_of<WaitCall, StreamDestroy, EventRecord, EventDestroy,
+                                           StreamWait, Synchronize, Copy, Work, Free>(event);
 }
 
 // Other failures, such as a lost peer, say nothing against the call.
 bool is_refusal(const Event& call, Result result) {
-  if (joins_group(call))
+  if (is_nccl_event(call))
     return result == Result::invalid_argument || result == Result::invalid_usage;
   return result == Result::cuda_error && !is_one_of<Synchronize>(call);
 }
@@ -62,7 +58,7 @@ std::vector<bool> find_void_events(const std::vector<Event>& events) {
       if (!is_one_of<GroupEnd>(call)) is_void[*thread.latest] = true;
     }
     if (can_return(event)) thread.latest = at;
-    if (!joins_group(event)) continue;
+    if (!is_nccl_event(event)) continue;
     if (thread.depth == 0) thread.group.clear();
     thread.group.push_back(at);
     if (is_one_of<GroupStart>(event)) ++thread.depth;
@@ -75,6 +71,25 @@ std::vector<bool> find_void_events(const std::vector<Event>& events) {
     if (thread.depth > 0) discard_group(thread);
   }
   return is_void;
+}
+
+std::vector<Launch> find_launches(const std::vector<const Event*>& steps) {
+  struct Group {
+    std::uint32_t depth = 0;
+    std::vector<std::size_t> calls;
+  };
+  std::map<ThreadId, Group> groups;
+  std::vector<Launch> launches;
+  for (std::size_t at = 0; at < steps.size(); ++at) {
+    Group& group = groups[steps[at]->thread];
+    if (is_one_of<GroupStart>(*steps[at])) ++group.depth;
+    if (is_one_of<GroupEnd>(*steps[at])) --group.depth;
+    if (is_one_of<Call>(*steps[at])) group.calls.push_back(at);
+    if (group.depth == 0 && !group.calls.empty()) {
+      launches.push_back({std::exchange(group.calls, {}), at});
+    }
+  }
+  return launches;
 }
 
 // What the scripts of one job share.
@@ -124,6 +139,7 @@ class Selector {
       if (can_return(event) && is_kept) inside_step.insert(event.thread);
       if (can_return(event) && !is_kept) inside_step.erase(event.thread);
     }
+    script_.launches = find_launches(script_.steps);
     return std::move(script_);
   }
 
@@ -135,7 +151,7 @@ class Selector {
       const Event& event = events_[at];
       is_incomplete |= is_one_of<Gap, Unmodelled>(event);
       // What a background poller learns orders nothing.
-      if (is_one_of<Call, EventRecord, StreamWait, Copy, Work>(event)) {
+      if (is_one_of<Call, EventRecord, StreamWait, Copy, Work, Access>(event)) {
         issuing_threads_.insert(event.thread);
       }
       if (const auto* made = event.as<CommCreate>(); made && made->backend == Backend::gloo) {
@@ -173,6 +189,7 @@ class Selector {
         ledger_.unique_ids.try_emplace({made.key, use}, ledger_.unique_ids.size());
     if (is_new) script_.unique_ids.push_back(id->second);
     script_.comms.at(made.comm).unique_id = id->second;
+    script_.doubles_up |= !devices_by_id_.emplace(id->second, made.device).second;
     if (made.gpu != 0 && !ledger_.gpus_by_id.emplace(id->second, made.gpu).second) {
       ++ledger_.doubled_gpus;
     }
@@ -188,12 +205,13 @@ class Selector {
     return true;
   }
 
+  // Nothing is reissued for it, but the machine needs it to pair the child's calls.
   bool keeps(const CommBound& bound) {
-    if (const auto found = script_.comms.find(bound.comm); found != script_.comms.end()) {
-      found->second.size = bound.size;
-      found->second.rank = bound.rank;
-    }
-    return false;
+    const auto found = script_.comms.find(bound.comm);
+    if (found == script_.comms.end()) return false;
+    found->second.size = bound.size;
+    found->second.rank = bound.rank;
+    return true;
   }
 
   bool keeps(const CommEnd& end) {
@@ -218,6 +236,7 @@ class Selector {
         function != Function::unknown && function <= Function::recv &&
         to_nccl(signature.type) >= 0 && member.rank >= 0 && member.rank < member.size &&
         signature.count <= kElementsMax / static_cast<std::uint64_t>(member.size) &&
+        (!has_root(function) || signature.peer != kNoPeer) &&
         (!has_reduction(function) || is_scaled || to_nccl(signature.reduction) >= 0);
     if (!is_expressible || is_failure(check_arguments(signature, Backend::nccl, member.size))) {
       return false;
@@ -261,6 +280,7 @@ class Selector {
   bool keeps(const QueryDone& query) const { return is_live(query.target, query.id); }
   bool keeps(const Copy& copy) const { return live_streams_.contains(copy.stream); }
   bool keeps(const Work& work) const { return live_streams_.contains(work.stream); }
+  bool keeps(const Free& freed) const { return communicates(freed.device); }
 
   template <class Other>
   static bool keeps(const Other&) {
@@ -272,6 +292,7 @@ class Selector {
   std::vector<bool> is_void_;
   Ledger& ledger_;
   std::set<ThreadId> issuing_threads_;
+  std::set<std::pair<std::size_t, std::int32_t>> devices_by_id_;
   std::set<CommId> gloo_comms_;
   std::set<CommId> live_comms_;
   std::set<StreamId> live_streams_;
@@ -319,9 +340,19 @@ CommId comm_of(const Event& event) {
 
 }  // namespace
 
+bool is_nccl_event(const Event& event) {
+  return is_one_of<GroupStart, GroupEnd, Call, CommCreate, CommSplit, CommShrink, CommEnd>(event);
+}
+
+std::optional<std::size_t> Script::step_of(const Event& event) const {
+  const auto found = std::ranges::lower_bound(steps, &event);
+  if (found == steps.end() || *found != &event) return std::nullopt;
+  return found - steps.begin();
+}
+
 std::int32_t Script::rank_at(std::size_t step) const {
   const auto found = comms.find(comm_of(*steps[step]));
-  return found == comms.end() ? worker->rank : worker->rank_on(found->second.device);
+  return found == comms.end() ? worker->rank : worker->rank_in(found->first, found->second.device);
 }
 
 std::string Script::describe(std::size_t step) const {
@@ -339,6 +370,7 @@ std::string Script::describe(std::size_t step) const {
   if (is_one_of<CommShrink>(event)) return "a shrink of " + name;
   if (is_one_of<CommEnd>(event)) return "the end of " + name;
   if (is_one_of<GroupEnd>(event)) return "the end of a group";
+  if (is_one_of<Free>(event)) return "cudaFree";
   if (is_one_of<Synchronize, QueryDone, Copy>(event)) return "a wait for the GPU";
   return "a call on a stream or event";
 }
@@ -361,6 +393,7 @@ Scripts write_scripts(const Job& job) {
   }
   scripts.unique_id_count = ledger.unique_ids.size();
   scripts.nccl_version_min = ledger.nccl_version_min;
+  scripts.is_complete = ledger.incomplete_tapes == 0;
   scripts.notes = notes_from(ledger);
   return scripts;
 }

@@ -2,11 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include <cstring>
-#include <set>
-
-#include "replay/gpu/buffers.hpp"
-#include "replay/gpu/gpu_replay.hpp"
+#include "replay/gpu/unavailable.hpp"
 
 namespace ranktape::gpu {
 namespace {
@@ -88,37 +84,10 @@ TEST_F(ScriptTest, RefusesAJobWithoutARankOrWithoutNccl) {
   EXPECT_THAT(write, ThrowsMessage<GpuReplayUnavailable>(HasSubstr("no NCCL call")));
 }
 
-TEST_F(ScriptTest, M8_InPlaceFormsKeepTheirOffsets) {
-  Call gather = call_of(Function::gather, 10);
-  gather.signature.peer = 1;
-  gather.send_address = gather.receive_address + 40;
-  Call scatter = call_of(Function::scatter, 10);
-  scatter.signature.peer = 1;
-  scatter.receive_address = scatter.send_address + 40;
-  add({gather, scatter, call_of(Function::all_gather, 10)});
-  const std::vector<Placement> calls = plan_buffers(script(), 0).calls;
-  EXPECT_EQ(std::pair(calls[0].send_offset, calls[0].receive_offset), std::pair(40UL, 0UL));
-  EXPECT_EQ(std::pair(calls[1].send_offset, calls[1].receive_offset), std::pair(0UL, 40UL));
-  EXPECT_TRUE(calls[0].is_in_place && calls[1].is_in_place);
-  EXPECT_FALSE(calls[2].is_in_place);
-}
-
-TEST_F(ScriptTest, MemoryFollowsTheLargestLaunch) {
-  const Call sum = call_of(Function::all_reduce, 256);
-  for (int round = 0; round < 100; ++round) add({sum, GroupStart{}, sum, sum, GroupEnd{}});
-  const BufferPlan plan = plan_buffers(script(), 0);
-  EXPECT_THAT(plan.area_bytes, ElementsAre(testing::Pair(AreaKey{0, 1}, 2048)));
-  EXPECT_EQ(plan.calls[2].receive_offset - plan.calls[1].receive_offset, 1024U);
-}
-
-TEST(Pattern, HoldsSmallExactValues) {
-  const std::vector<std::byte> bytes = make_pattern(DataType::float32, 400, 1);
-  std::vector<float> values(100);
-  std::memcpy(values.data(), bytes.data(), bytes.size());
-  EXPECT_THAT(std::set(values.begin(), values.end()), ElementsAre(0.0F, 1.0F, 2.0F, 4.0F));
-  EXPECT_EQ(encode(DataType::float16, 1), 0x3c00U);
-  EXPECT_EQ(encode(DataType::bfloat16, 2), 0x4000U);
-  EXPECT_EQ(encode(DataType::float8_e4m3, 1), 0x38U);
+TEST_F(ScriptTest, TensorOpsAreLeftOut) {
+  const std::size_t before = script().steps.size();
+  add({Access{.stream = 1}, Access{}});
+  EXPECT_EQ(script().steps.size(), before);
 }
 
 }  // namespace

@@ -35,9 +35,12 @@ class Turns {
     changed_.notify_all();
   }
 
-  void end(std::size_t step) {
+  // False if the next step has not waited for this one.
+  bool end(std::size_t step) {
     const std::lock_guard lock(mutex_);
-    if (current_ == step) advance();
+    if (current_ != step) return false;
+    advance();
+    return true;
   }
 
  private:

@@ -32,10 +32,11 @@ class Machine:
     tapes: Path | None = None  # where traces are kept, to become fixtures
     deadline: float | None = None  # for the whole suite, by time.monotonic
 
-    def run(self, *command, **options):
+    def run(self, *command, is_hostile=False, **options):
         """Runs a command on the GPU, with nothing recorded."""
         if not self.is_real:
-            sim = [self.ranktape, "sim", "--gpus", 1, "--no-check", "--"]
+            mode = ["--hostile"] if is_hostile else []
+            sim = [self.ranktape, "sim", "--gpus", 1, *mode, "--no-check", "--"]
             command = [*sim, "env", "-u", "RANKTAPE_TRACE", *command]
         return self._run(*command, **options)
 
@@ -49,10 +50,12 @@ class Machine:
             (self.tapes / f"{name}.log").write_text(str(result))
         return result
 
-    def replay(self, trace):
-        """The report of a replay on the GPU, which must finish."""
-        command = [self.ranktape, "replay", trace, "--on", "gpu", "--seed", 1, "--json"]
-        return json.loads(self.run(*command, expect=0).stdout)
+    def replay(self, trace, flags=("--seed", 1), expect=0):
+        """The report of a replay on the GPU."""
+        command = [self.ranktape, "replay", trace, "--on", "gpu", "--json", *flags]
+        result = self.run(*command, is_hostile=True, expect=expect)
+        assert result.survivors == []
+        return json.loads(result.stdout)
 
     def virtual_twin(self):
         return replace(self, is_real=False, tapes=None)

@@ -50,8 +50,23 @@ def test_a_healthy_job_replays_on_the_gpu(machine, healthy, events):
     report = machine.replay(trace)
     calls = sum(each["event"] == "Call" for each in events(trace))
     assert report["replay_notes"][0] == f"{calls} calls reissued, and all finished"
+    assert report["replay_notes"][1].endswith(" outputs verified")
     assert report["on"] == ("gpu" if machine.is_real else "virtual-gpu")
     assert report["digest"] == machine.virtual_twin().replay(trace)["digest"]
+
+
+def test_recording_a_replay_gives_the_same_calls(machine, healthy, events):
+    def calls_by_tape(trace):
+        tapes = {}
+        for each in events(trace):
+            if each["event"] == "Call":
+                tapes.setdefault(each["tape"], []).append(json.dumps(each["signature"]))
+        return sorted(tapes.values())
+
+    trace = healthy.folder / "trace"
+    command = [machine.ranktape, "replay", trace, "--on", "gpu", "--seed", 1]
+    replayed = machine.record("ddp_replayed", *command, expect=0)
+    assert calls_by_tape(replayed.folder / "trace") == calls_by_tape(trace)
 
 
 def test_validation_on_rank_0_alone_is_found(machine, torchrun, root, check, events):
