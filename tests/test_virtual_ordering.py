@@ -3,8 +3,7 @@
 import pytest
 
 NCCL = ["processes", "threads", "one_thread"]
-STREAMS = ["default_streams", "deferred_copies", "host_function", "queries", "query_ahead", "fork"]
-STREAMS += ["early_free"]
+STREAMS = ["default_streams", "deferred_copies", "host_function", "queries", "fork", "early_free"]
 
 
 def passed(run):
@@ -42,6 +41,11 @@ def test_abort_frees_a_waiting_thread(sim):
 @pytest.mark.parametrize("scenario", STREAMS)
 def test_streams_keep_their_order(sim, scenario):
     assert passed(sim("virtual_streams", scenario, expect=0)) == [scenario]
+
+
+def test_a_query_lets_its_thread_issue_what_the_work_needs(sim):
+    # Its ranks use two communicators in opposite orders, which the check would report.
+    assert passed(sim("virtual_streams", "query_ahead", "--no-check", expect=0)) == ["query_ahead"]
 
 
 def test_an_earlier_programs_rank_is_not_missed_by_the_next(sim):

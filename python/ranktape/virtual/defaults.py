@@ -9,7 +9,6 @@ from collections.abc import Sized
 from typing import Any
 
 import torch
-from torch.distributed import distributed_c10d
 
 _DUMP_REQUESTS = (
     "TORCH_NCCL_DUMP_ON_TIMEOUT",
@@ -66,7 +65,7 @@ def avoid_splits_among_members_alone() -> None:
 
     Yet it splits the default group's communicator if that has a device, which needs every rank.
     """
-    c10d: Any = distributed_c10d
+    c10d: Any = torch.distributed.distributed_c10d
     new_group, find_split_source = c10d._new_group_with_tag, c10d._get_split_source
     this_thread = threading.local()
 
