@@ -121,6 +121,7 @@ Candidate& begin_report(const PairedCalls& paired, Diagnosis& diagnosis) {
   Finding& finding = candidate.finding;
   finding.is_settled = paired.unheard.empty();
   finding.context = paired.place;
+  if (!is_message) finding.interval = {paired.position + 1, paired.position + 1};
   if (paired.position > 0) {
     finding.context += paired.position == 1
                            ? "; the previous one matches"

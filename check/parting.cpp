@@ -156,6 +156,7 @@ class Parting {
 
   void explain(bool are_all_ranks) {
     if (parted_ < position_) describe_parting();
+    finding_.interval = {(slip_ ? slip_->earliest : parted_) + 1, position_ + 1};
     const Side& first = *sides_[0];
     const Side& second = *sides_[1];
     if (explain_validation(evidence_, first, second, parted_, finding_) ||
@@ -340,6 +341,7 @@ void explain_parting(const Evidence& evidence, const Group& group, std::size_t p
   }
   Finding& finding = candidate.finding;
   const Ranks outvoted = finding.culprits;
+  finding.interval = {position + 1, position + 1};
   if (!explain_by_passes(evidence, group, position, candidate)) {
     const Side first_side{one, *first};
     const Side second_side{other, *second};

@@ -38,6 +38,8 @@ Json to_json(const Finding& finding) {
           {"help", help},
           {"culprits", finding.culprits},
           {"sites", to_json(finding.sites)},
+          {"interval",
+           finding.interval ? Json{finding.interval->first, finding.interval->last} : Json()},
           {"schedule", finding.schedule ? Json(*finding.schedule) : Json()}};
 }
 

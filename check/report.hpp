@@ -41,6 +41,12 @@ struct Fact {
   std::string sentence;
 };
 
+// Collectives of one group, by their numbers from 1.
+struct CollectiveInterval {
+  std::uint64_t first = 0;
+  std::uint64_t last = 0;
+};
+
 struct Finding {
   std::string code;
   Severity severity = Severity::error;
@@ -52,6 +58,7 @@ struct Finding {
   std::vector<std::string> notes;
   std::vector<Help> help;
   Ranks culprits;
+  std::optional<CollectiveInterval> interval;  // holds the fault, and ends where it surfaced
   // Set when this run escaped the fault, but this schedule does not.
   std::optional<std::string> schedule;
   // Where it begins: by the id of each tape that it involves, the first such event.
