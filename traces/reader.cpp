@@ -63,14 +63,14 @@ class TapeDecoder {
       }
       mark_.bytes = contents.records.size();
       mark_.events = tape_.events.size();
+      at = paths.upper_bound(at->first);
       if (!follows) {
         tape_.loss = "the part before " + path.filename().string() + " is missing";
       } else if (!damage.empty()) {
         tape_.loss = path.filename().string() + " " + damage;
       } else if (contents.header.last_word != 0) {
-        take_last_word(contents.header.last_word);
+        take_last_word(contents.header.last_word, path, at != paths.end());
       }
-      at = paths.upper_bound(at->first);
       if (at != paths.end()) mark_.begin_next_segment(tape_.events.size());
     }
     if (has_gap_) apply_gap();
@@ -131,12 +131,14 @@ class TapeDecoder {
     std::visit([&](auto& value) { for_each_ref(value, renumber_ref); }, record);
   }
 
-  void take_last_word(std::uint64_t bits) {
+  void take_last_word(std::uint64_t bits, const fs::path& path, bool has_successor) {
     const auto word = segment::LastWord::unpack(bits);
     if (!word) {
       tape_.loss = "its header is damaged";
     } else if (word->code == segment::LastWord::kGaveUp) {
       tape_.loss = "the recorder had to stop; the job's standard error says why";
+    } else if (word->code == segment::LastWord::kContinued) {
+      if (!has_successor) tape_.loss = "the part after " + path.filename().string() + " is missing";
     } else {
       tape_.events.push_back({0, word->time_ms * 1000, Exit{.signal = word->code}});
     }

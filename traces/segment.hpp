@@ -52,8 +52,10 @@ static_assert(sizeof(Seal) == 16);
 // What a process can still say with one store: from a signal handler, or on a full disk.
 struct LastWord {
   static constexpr std::uint8_t kGaveUp = 255;
+  // Without it, a tape that has lost its last segment would pass for that of a killed process.
+  static constexpr std::uint8_t kContinued = 254;
 
-  std::uint8_t code = 0;  // a signal's number, or kGaveUp
+  std::uint8_t code = 0;  // a signal's number, or one of the above
   std::uint64_t time_ms = 0;
 
   constexpr std::uint64_t pack() const {

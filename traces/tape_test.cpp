@@ -154,6 +154,8 @@ TEST_F(Tapes, SegmentsJoinUpWhicheverAreSealed) {
 
 TEST_F(Tapes, ALostSegmentIsAStatedGap) {
   write_sample(512, 40);
+  fs::remove(files().back());
+  EXPECT_THAT(read_trace({folder}).tapes[0].loss, HasSubstr("the part after"));
   fs::remove(files()[1]);
   EXPECT_THAT(read_trace({folder}).tapes[0].loss, HasSubstr("is missing"));
   fs::remove(files()[0]);

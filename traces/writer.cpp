@@ -98,12 +98,12 @@ Process describe_this_process() {
 }
 
 TapeWriter::TapeWriter(std::string folder, Process process, const Catalog& catalog,
-                       std::size_t segment_bytes)
+                       std::size_t segment_bytes, std::uint64_t id)
     : folder_(std::move(folder)),
       process_(std::move(process)),
       catalog_(catalog),
       segment_bytes_(segment_bytes),
-      id_(new_tape_id(process_)) {
+      id_(id != 0 ? id : new_tape_id(process_)) {
   open_segment();
 }
 
@@ -136,6 +136,7 @@ void TapeWriter::open_segment() {
     segment_.swap(other);  // the last word belongs in a segment that readers will see
     throw;
   }
+  if (other) other->set_last_word({segment::LastWord::kContinued});
   opening_bytes_ = segment_->size();
   ++segment_count_;
 }

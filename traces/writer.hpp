@@ -24,9 +24,9 @@ class TapeWriter {
  public:
   static constexpr std::size_t kSegmentBytes = std::size_t{8} << 20U;
 
-  // Events cite `catalog`, which must outlive the writer.
+  // Events cite `catalog`, which must outlive the writer. Without an `id`, the tape gets a new one.
   TapeWriter(std::string folder, Process process, const Catalog& catalog,
-             std::size_t segment_bytes = kSegmentBytes);
+             std::size_t segment_bytes = kSegmentBytes, std::uint64_t id = 0);
 
   // When this returns, the event survives the death of the process.
   EventIndex append(const Event& event);

@@ -27,6 +27,7 @@ bool TapeTail::follow(const std::filesystem::path& segment) {
       events_ = header.first_event;
     }
     last_word_ = segment::LastWord::unpack(header.last_word);
+    if (last_word_ && last_word_->code == segment::LastWord::kContinued) last_word_.reset();
     count_new_records(file);
   }
   close(file);
