@@ -6,8 +6,8 @@ option(RANKTAPE_TESTS "Build the tests" ON)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
-foreach(folder traces kernels sim check replay runtime/record runtime/virtual runtime/launch cli
-               python)
+foreach(folder traces kernels sim check replay properties/jobs runtime/record runtime/virtual
+               runtime/launch cli python)
   add_subdirectory(${folder})
   ranktape_add_to_product(${folder})
 endforeach()

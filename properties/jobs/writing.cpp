@@ -1,0 +1,53 @@
+#include "properties/jobs/writing.hpp"
+
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "properties/jobs/recording.hpp"
+#include "traces/folder_writer.hpp"
+
+namespace ranktape::jobs {
+
+std::vector<Truth> write_scenario(const Scenario& scenario, const std::filesystem::path& folder) {
+  if (!scenario.damage.empty()) {
+    const Generated generated = generate(scenario);
+    write_trace(generated.trace, folder);
+    return generated.truths;
+  }
+  Catalog catalog;
+  Recording recording(scenario, catalog);
+  FolderWriter writer(folder, catalog);
+  writer.add(recording.launcher());
+  for (std::int32_t rank = 0; rank < scenario.job.ranks(); ++rank) {
+    Tape tape = recording.label_of(rank);
+    tape.events = recording.events_of(rank);
+    writer.add(tape);
+  }
+  writer.keep();
+  return recording.truths();
+}
+
+std::string render_truths(const Scenario& scenario, const std::vector<Truth>& truths) {
+  using Json = nlohmann::ordered_json;
+  Json faults = Json::array();
+  for (const Truth& truth : truths) {
+    faults.push_back({{"fault", name_of(truth.kind)},
+                      {"ranks", truth.ranks},
+                      {"is_tie", truth.is_tie},
+                      {"step", truth.step},
+                      {"line", truth.line != 0 ? Json(truth.line) : Json()},
+                      {"collective", truth.collective ? Json(*truth.collective) : Json()}});
+  }
+  std::ostringstream description;
+  description << scenario;
+  const bool has_culprits = !truths.empty() && !truths.front().is_tie;
+  return Json{{"fault", truths.empty() ? Json() : Json(name_of(truths.front().kind))},
+              {"culprits", has_culprits ? truths.front().ranks : Ranks{}},
+              {"faults", faults},
+              {"ranks", scenario.job.ranks()},
+              {"scenario", description.str()}}
+             .dump() +
+         "\n";
+}
+
+}  // namespace ranktape::jobs
