@@ -78,8 +78,8 @@ void describe_source(const Source& source, Report& report) {
   if (report.unknowns.empty()) return;
   report.unknowns.emplace_back(
       source.kind == "dumps"
-          ? "for more, dump every rank at the timeout, with TORCH_FR_BUFFER_SIZE=2000 or more and "
-            "TORCH_NCCL_DUMP_ON_TIMEOUT=1; or run under `ranktape record`"
+          ? "for more, raise TORCH_FR_BUFFER_SIZE, and let TORCH_NCCL_DUMP_ON_TIMEOUT=1 dump every "
+            "rank at a timeout; or run under `ranktape record`"
           : "for more, set NCCL_DEBUG=INFO, NCCL_DEBUG_SUBSYS=INIT,COLL and "
             "NCCL_DEBUG_FILE=nccl.%h.%p.log; for dumps, TORCH_FR_BUFFER_SIZE=2000 and "
             "TORCH_NCCL_DUMP_ON_TIMEOUT=1; or run under `ranktape record`");

@@ -17,6 +17,7 @@ namespace {
 
 // File times may be cut to whole seconds, or to two.
 constexpr std::uint64_t kFileTimeGrainUs = 2 * kOneSecondUs;
+constexpr std::uint64_t kMomentUs = kOneSecondUs / 4;
 
 bool holds(const Ranks& ranks, std::int32_t rank) {
   return std::binary_search(ranks.begin(), ranks.end(), rank);
@@ -104,7 +105,8 @@ class HangAnalysis {
       if (!own.oldest) continue;
       const std::uint64_t made_us = history.at(own.oldest_index).time_us;
       const std::uint64_t written_us = facts_of(history).written_us;
-      if (written_us + kFileTimeGrainUs < made_us || written_us > made_us + kOneSecondUs / 2) {
+      if (made_us == 0 || written_us + kFileTimeGrainUs < made_us ||
+          written_us > made_us + kMomentUs) {
         return false;
       }
       has_any = true;
@@ -137,7 +139,9 @@ class HangAnalysis {
   static std::string after_timeout(const OpenCall& call) {
     for (const CallView& waiter : call.waiters) {
       const Imported& facts = facts_of(*waiter.history);
-      if (facts.has_timed_out) return fmt::format(" after {} s", facts.timeout_us / kOneSecondUs);
+      if (facts.has_timed_out && facts.timeout_us >= kOneSecondUs) {
+        return fmt::format(" after {} s", facts.timeout_us / kOneSecondUs);
+      }
     }
     return "";
   }
@@ -413,7 +417,7 @@ class HangAnalysis {
     }
     tell(timed_out_, "timed out");
     tell(lagging_, "had not finished calls that their peers had");
-    tell(standings_.unreceived, "sent a message for which no receive is shown");
+    tell(standings_.unanswered, "finished a call for which a peer had made none");
   }
 
   const Evidence& evidence_;

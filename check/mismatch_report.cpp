@@ -25,7 +25,9 @@ std::string cell_of(const Catalog& catalog, const CallView& call, std::string_vi
   if (column == "dtype")
     return signature.type == DataType::unknown ? "" : std::string(name_of(signature.type));
   if (column == "reduction") {
-    return has_reduction(signature.function) ? std::string(name_of(signature.reduction)) : "";
+    const bool is_known =
+        has_reduction(signature.function) && signature.reduction != Reduction::unknown;
+    return is_known ? std::string(name_of(signature.reduction)) : "";
   }
   const bool applies =
       column == "root" ? has_root(signature.function) : is_point_to_point(signature.function);

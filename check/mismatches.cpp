@@ -59,7 +59,7 @@ void compare_collectives_of(const Evidence& evidence, const Group& group, Diagno
   for (std::size_t position = 0;; ++position) {
     PairedCalls paired{.position = position, .group = &group};
     std::vector<std::size_t> places;
-    std::size_t unknown = 0;  // calls that a dump counts, but has no entry for
+    std::size_t unknown = 0;  // calls that a dump counts, but does not describe
     for (std::size_t place = 0; place < group.members.size(); ++place) {
       const Group::Member& member = group.members[place];
       const auto is_unseen = [&](const Span& span) {
@@ -75,7 +75,7 @@ void compare_collectives_of(const Evidence& evidence, const Group& group, Diagno
         continue;
       }
       CallView call = evidence.view(*member.history, *member.collectives[at++]);
-      if (call.name.empty()) {
+      if (call.signature == Signature{}) {
         paired.unheard.push_back(-1);
         ++unknown;
         continue;

@@ -41,7 +41,14 @@ class Surveyor {
       for (std::size_t position = 0; survey(group, position);) ++position;
     }
     survey_messages();
-    standings_.unreceived = sorted(std::move(standings_.unreceived));
+    // The open calls of a rank that does not see its calls end may all be over.
+    for (OpenCall& open : found_) {
+      std::erase_if(open.waiters, [&](const CallView& call) {
+        return standing_of(*call.history).unseen_end.has_value();
+      });
+      if (!open.waiters.empty()) add(std::move(open));
+    }
+    standings_.unanswered = sorted(std::move(standings_.unanswered));
     return std::move(standings_);
   }
 
@@ -69,18 +76,21 @@ class Surveyor {
 
     open.needs_all = signature && needs_all(*signature);
     const bool is_past = !finishers.empty() && (open.needs_all || !signature);
-    if (is_past || (open.waiters.empty() && !open.absent.empty())) {
+    if (is_past) {
       for (const std::int32_t rank : open.absent) {
         standing_of(*evidence_.history_of(rank)).is_outdated = true;
       }
     }
-    if (open.waiters.empty()) return true;
+    if (open.waiters.empty()) {
+      if (!is_past && !open.absent.empty()) standings_.unanswered.push_back(finishers.front().rank);
+      return true;
+    }
     if (is_past && open.absent.empty()) {
       for (const CallView& call : open.waiters) note_lag(call);
       return true;
     }
     open.place = fmt::format("{}, collective #{}", group.label(), number_at(group, position));
-    add(std::move(open));
+    found_.push_back(std::move(open));
     return true;
   }
 
@@ -137,16 +147,16 @@ class Surveyor {
     if (has_finished(receive)) {
       standing_of(*send.history).lags |= !has_finished(send);
     } else if (has_finished(send)) {
-      add(open_message({receive}));
+      found_.push_back(open_message({receive}));
     } else {
-      add(open_message({send, receive}));
+      found_.push_back(open_message({send, receive}));
     }
   }
 
   void survey_unpaired(std::span<const CallView> calls) {
     const History* peer = evidence_.history_of(calls.front().global_peer);
     const bool is_send = calls.front().signature.function == Function::send;
-    if (has_finished(calls.front()) && is_send) standings_.unreceived.push_back(calls.front().rank);
+    if (has_finished(calls.front()) && is_send) standings_.unanswered.push_back(calls.front().rank);
     if (has_finished(calls.front()) && !is_send && peer != nullptr) {
       standing_of(*peer).is_outdated = true;
     }
@@ -156,7 +166,7 @@ class Surveyor {
     // Where a ring has wrapped, the importer leaves out sizes, and the peer may have done its part.
     const bool is_counted = peer != nullptr && first->signature.count != kUnknownCount;
     (is_counted ? open.absent : open.unheard).push_back(first->global_peer);
-    add(std::move(open));
+    found_.push_back(std::move(open));
   }
 
   void add(OpenCall open) {
@@ -178,6 +188,7 @@ class Surveyor {
   const Evidence& evidence_;
   bool shows_completions_;
   Standings standings_;
+  std::vector<OpenCall> found_;
   std::map<std::pair<const History*, const Group*>, CallView> lags_;  // the first of each
 };
 

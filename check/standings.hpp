@@ -34,7 +34,7 @@ struct Standing {
 struct Standings {
   std::vector<OpenCall> calls;
   std::vector<Standing> ranks;  // by process
-  Ranks unreceived;             // have sent a message for which no receive is posted
+  Ranks unanswered;  // have finished a send or the like, for which a peer has made no call
 };
 
 Standings find_standings(const Evidence& evidence);

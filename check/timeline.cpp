@@ -23,12 +23,13 @@ struct Column {
 
 std::string cell_of(const Catalog& catalog, const CallView& call) {
   const Signature& signature = call.signature;
-  std::string text = call.name;
+  std::string text = call.name.empty() ? "(no entry)" : call.name;
   if (signature.type != DataType::unknown) {
     text += fmt::format(" {}[{}]", name_of(signature.type),
                         signature.count == kUnknownCount ? "*" : std::to_string(signature.count));
   }
-  if (has_reduction(signature.function) && signature.reduction != Reduction::sum) {
+  if (has_reduction(signature.function) && signature.reduction != Reduction::sum &&
+      signature.reduction != Reduction::unknown) {
     text += fmt::format(" {}", name_of(signature.reduction));
   }
   if (call.global_peer != kNoPeer) {

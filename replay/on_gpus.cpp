@@ -43,6 +43,11 @@ GpuRuns run_seeds(const gpu::Plan& plan, const gpu::Seating& seating,
 }  // namespace
 
 std::optional<Report> replay_trace_on_gpus(const Trace& trace, const GpuReplayOptions& options) {
+  if (trace.source.kind != "tapes") {
+    throw GpuReplayUnavailable(
+        trace.source.kind +
+        " lack the streams and waits that a replay on GPUs needs; --on sim replays them");
+  }
   const gpu::Post post = gpu::find_post(options.rendezvous);
   const std::vector<Job> jobs = split_into_jobs(trace);
   if (jobs.empty()) throw GpuReplayUnavailable("the trace holds no NCCL call to replay");

@@ -56,7 +56,6 @@ struct Kind {
   bool is_message = false;
   bool closes_batch = false;
   bool may_be_batched = false;
-  bool retires_on_timeout = false;  // other backends retire a call without marking it completed
 };
 
 std::string_view json_in(std::string_view bytes) {
@@ -88,12 +87,14 @@ class DumpReader::Impl {
     const int minor_version = version_of(root);
 
     dump_ = {};
+    part_ = {};
     tables_.clear();
     groups_.clear();
     rows_.clear();
     read_config(tree_.find(root, "pg_config"));
     read_statuses(tree_.find(root, "pg_status"));
     for (const Value entry : tree_.list(tree_.find(root, "entries"))) read_entry(entry);
+    doubt_timeouts();
     unwind_ring(rows_, minor_version, dump_, catalog_);
     return std::move(dump_);
   }
@@ -125,10 +126,27 @@ class DumpReader::Impl {
     return minor;
   }
 
+  // Some backends retire every call, and never mark one completed.
+  void doubt_timeouts() {
+    const auto count = [&](State state) -> std::size_t {
+      return std::count_if(rows_.begin(), rows_.end(),
+                           [&](const Row& row) { return row.entry.state == state; });
+    };
+    if (count(State::timed_out) <= dump_.groups.size() || count(State::finished) > 0) return;
+    for (Row& row : rows_) {
+      if (row.entry.state == State::timed_out) row.entry.state = State::finished;
+    }
+  }
+
+  [[noreturn]] void fail(const std::string& cause) const {
+    if (const std::size_t offset = tree_.offset_of(part_)) throw FormatError(offset, cause);
+    throw FormatError(cause);
+  }
+
   void spend(std::size_t visits) {
     if (visits >= visits_left_) {
-      throw FormatError(fmt::format(
-          "its memo makes it grow past the limit of {} values for each byte", kVisitsPerByteMax));
+      fail(fmt::format("its memo makes it grow past the limit of {} values for each byte",
+                       kVisitsPerByteMax));
     }
     visits_left_ -= visits + 1;
   }
@@ -178,8 +196,7 @@ class DumpReader::Impl {
       std::int32_t& rank = members.emplace_back();
       if (!cursor.number(rank) || rank < 0 || rank >= kRanksMax || members.size() > kRanksMax) {
         members_.erase(known);
-        throw FormatError(
-            fmt::format("a group's members are not ranks below the limit of {}", kRanksMax));
+        fail(fmt::format("a group's members are not ranks below the limit of {}", kRanksMax));
       }
       text = cursor.rest();
     }
@@ -190,7 +207,8 @@ class DumpReader::Impl {
   void read_config(Value config) {
     const std::span<const Value> pairs = visit(tree_.map(config));
     for (std::size_t at = 0; at + 1 < pairs.size(); at += 2) {
-      const Members members = members_of(find(pairs[at + 1], "ranks"));
+      part_ = pairs[at + 1];
+      const Members members = members_of(find(part_, "ranks"));
       if (!members) continue;
       tables_[facts_of(pairs[at]).hash] = members;
       dump_.memberships.push_back(members);
@@ -207,6 +225,7 @@ class DumpReader::Impl {
   }
 
   void read_entry(Value entry) {
+    part_ = entry;
     Fields fields;
     const std::span<const Value> pairs = visit(tree_.map(entry));
     for (std::size_t at = 0; at + 1 < pairs.size(); at += 2) {
@@ -215,18 +234,18 @@ class DumpReader::Impl {
     constexpr std::int64_t kNumberMax = std::int64_t{1} << 48U;
     const std::int64_t number = integer(fields[kCollectiveNumber]);
     if (number < 0 || number > kNumberMax || fields[kName].kind != Value::Kind::text) {
-      throw FormatError(fmt::format("entry {} lacks a valid collective_seq_id or profiling_name",
-                                    rows_.size() + 1));
+      fail(fmt::format("entry {} lacks a valid collective_seq_id or profiling_name",
+                       rows_.size() + 1));
     }
     if (rows_.size() == kEntriesMax) {
-      throw FormatError(fmt::format("it has more entries than the limit of {}", kEntriesMax));
+      fail(fmt::format("it has more entries than the limit of {}", kEntriesMax));
     }
     const Kind& kind = kind_of(fields);
     State state = State::finished;
     if (tree_.text(fields[kState]) != "completed") {
       if (natural(fields[kRetired]) == 0) {
         state = State::unfinished;
-      } else if (kind.retires_on_timeout) {
+      } else if (kind.backend != "gloo") {  // which marks no call completed
         state = State::timed_out;
       }
     }
@@ -249,7 +268,7 @@ class DumpReader::Impl {
         fold(fold(facts_of(name).hash, id), kind.backend == "gloo" ? 1 : 0), groups_.size());
     if (!is_new) return known->second;
     if (groups_.size() > kGroupsMax) {
-      throw FormatError(fmt::format("it has more groups than the limit of {}", kGroupsMax));
+      fail(fmt::format("it has more groups than the limit of {}", kGroupsMax));
     }
     const auto table = tables_.find(facts_of(name).hash);
     dump_.groups.push_back({id, short_text(tree_.text(name)),
@@ -293,8 +312,7 @@ class DumpReader::Impl {
                catalog_.intern(std::move(operation)), std::string(name.backend), is_message,
                name.operation.ends_with("coalesced") && inputs.empty() && outputs.empty(),
                // Only the backends that record batches give a message both sides.
-               name.operation.ends_with("_oop") || (is_message && inputs.size() == outputs.size()),
-               contains(name.backend, "ccl")};
+               name.operation.ends_with("_oop") || (is_message && inputs.size() == outputs.size())};
   }
 
   Ref<Stack> stack_of(Value frames) {
@@ -335,6 +353,7 @@ class DumpReader::Impl {
   // Of the file that is being read.
   Tree tree_;
   Dump dump_;
+  Value part_;  // the group or entry that is being read
   std::size_t visits_left_ = 0;
   std::vector<TextFacts> texts_;
   std::vector<std::uint64_t> frame_hashes_;            // by container

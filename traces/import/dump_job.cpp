@@ -82,6 +82,7 @@ class Assembler {
     for (const DumpFile& file : files_) survey(file);
     for (DumpFile& file : files_) add(file);
     for (GroupIndex group = 0; group < job_.groups.size(); ++group) settle_members(group);
+    find_wandering_ids();
     for (GroupIndex group = 0; group < job_.groups.size(); ++group) settle_progress(group);
     drop_unaligned();
     for (RankRecord& rank : job_.ranks) rank.facts.may_hide_calls |= hides_messages_;
@@ -90,7 +91,7 @@ class Assembler {
     }
     if (!is_whole_) {
       source_.unknowns.emplace_back(
-          "the dumps do not hold every call: a ring has wrapped (see TORCH_FR_BUFFER_SIZE), or "
+          "the dumps do not hold every call: a ring has wrapped, or "
           "only unfinished calls were dumped");
     }
     return std::move(job_);
@@ -213,6 +214,21 @@ class Assembler {
       unplaced_.insert(index);
   }
 
+  // Ranks that create their groups in one order give one id to groups of one kind.
+  void find_wandering_ids() {
+    std::map<std::int64_t, const ProcessGroup*> firsts;
+    for (GroupIndex index = 0; index < job_.groups.size(); ++index) {
+      const ProcessGroup& own = job_.groups[index];
+      for (const std::int64_t id : witnesses_[index].ids) {
+        const ProcessGroup& first = *firsts.try_emplace(id, &own).first->second;
+        if (witnesses_[index].ids.size() > 1 || own.description != first.description ||
+            own.members.size() != first.members.size()) {
+          wandering_ids_.insert(id);
+        }
+      }
+    }
+  }
+
   // For the members that have no entry in the group.
   void settle_progress(GroupIndex index) {
     const Witnesses& all = witnesses_[index];
@@ -239,9 +255,10 @@ class Assembler {
   }
 
   // Statuses go by an id that is local to the rank, though members mostly share it.
-  static std::optional<Progress> progress_by_status(const Dump& dump, const Witnesses& all) {
-    if (all.ids.size() != 1 || all.status_offsets.size() != 1 || all.has_messages) return {};
+  std::optional<Progress> progress_by_status(const Dump& dump, const Witnesses& all) const {
     const std::int64_t id = *all.ids.begin();
+    if (wandering_ids_.contains(id) || all.status_offsets.size() != 1 || all.has_messages)
+      return {};
     const std::optional<std::int64_t> offset = *all.status_offsets.begin();
     const auto status = dump.statuses.find(id);
     if (!offset || status == dump.statuses.end() || status->second.enqueued < 0 ||
@@ -289,6 +306,7 @@ class Assembler {
   std::map<const void*, std::vector<std::int32_t>> sorted_members_;
   std::map<std::int32_t, const Dump*> dumps_;  // by rank; null where it has two
   std::set<std::string> reused_names_;
+  std::set<std::int64_t> wandering_ids_;
   std::set<GroupIndex> unplaced_;
   std::size_t seats_ = 0;
   bool hides_messages_ = false;

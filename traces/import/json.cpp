@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <simdjson.h>
 
+#include <nlohmann/json.hpp>
 #include <unordered_map>
 
 #include "traces/import/limits.hpp"
@@ -61,7 +62,18 @@ struct JsonReader::State {
 
 namespace {
 
-// simdjson does not say where it stopped. This finds the two faults that a text's brackets show.
+// Reads the text again, and keeps nothing of it.
+std::size_t offset_of_bad_syntax(std::string_view text) {
+  try {
+    std::ignore = nlohmann::json::parse(text, [](int depth, auto, auto&) { return depth == 0; });
+  } catch (const nlohmann::json::parse_error& error) {
+    return error.byte - 1;
+  } catch (const nlohmann::json::exception&) {
+  }
+  return 0;
+}
+
+// simdjson does not say where it stopped.
 FormatError locate(std::string_view text, simdjson::error_code error) {
   std::ptrdiff_t depth = 0;
   bool is_in_string = false;
@@ -77,7 +89,9 @@ FormatError locate(std::string_view text, simdjson::error_code error) {
     }
   }
   if (depth > 0) return {text.size(), "the JSON is cut short"};
-  return FormatError(fmt::format("it is not valid JSON: {}", simdjson::error_message(error)));
+  const std::string cause = fmt::format("it is not valid JSON: {}", simdjson::error_message(error));
+  const std::size_t offset = offset_of_bad_syntax(text);
+  return offset == 0 ? FormatError(cause) : FormatError(offset, cause);
 }
 
 }  // namespace

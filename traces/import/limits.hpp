@@ -14,6 +14,8 @@ inline constexpr std::uint64_t kLogBytesMax = std::uint64_t{16} << 30U;
 // Text that has not mentioned NCCL within this many bytes is no log of it.
 inline constexpr std::uint64_t kLogPreambleBytesMax = std::uint64_t{256} << 20U;
 inline constexpr std::size_t kLineBytesMax = std::size_t{1} << 20U;
+// In one log: the communicators of all processes, and likewise the watchdog's reports.
+inline constexpr std::size_t kLoggedFactsMax = std::size_t{4} << 20U;
 inline constexpr std::size_t kDepthMax = 64;
 inline constexpr std::size_t kValuesMax = std::size_t{32} << 20U;  // in one dump
 inline constexpr std::size_t kMemoSlotsMax = std::size_t{16} << 20U;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <deque>
 #include <set>
 #include <tuple>
 #include <unordered_map>
@@ -15,6 +16,8 @@ namespace ranktape::imports {
 namespace {
 
 constexpr std::size_t kFramesMax = 256;
+constexpr std::size_t kCallBytesMax = 512;
+constexpr std::size_t kTornLinesKept = 16;
 
 // Takes out colour codes and control characters. With the zero bytes gone, UTF-16 reads as well.
 class LineSplitter {
@@ -81,12 +84,15 @@ class NcclLines {
   }
 
   bool has_lines() const { return !writers_.empty(); }
+  std::size_t processes() const { return writers_.size(); }
+  std::size_t communicators() const { return communicators_; }
 
  private:
   struct Writer {
     LoggedProcess process;
     std::map<std::uint64_t, std::uint32_t> live;  // handles, by address
     bool has_torn_call = false;                   // whose second part may be yet to come
+    std::string torn_text;
     std::uint64_t torn_comm = 0;
   };
 
@@ -97,13 +103,11 @@ class NcclLines {
     const std::size_t length = std::min(author.host.size(), kHostBytesMax);
     for (std::size_t cut = author.host.size() - length; cut < author.host.size(); ++cut) {
       const auto known = writers_.find({author.pid, hash_text(author.host.substr(cut))});
-      const bool is_own_name = cut > 0 && author.before.empty() && is_letter(author.host[cut - 1]);
-      if (known == writers_.end() || is_own_name) continue;
+      if (known == writers_.end()) continue;
       text = text.substr(0, author.before.size() + cut);
       return known->second;
     }
     text = author.before;
-    if (writers_.size() == kRanksMax) throw FormatError("it has more processes than the limit");
     const auto [made, is_new] = writers_.try_emplace({author.pid, hash_text(author.host)});
     if (is_new) {
       made->second.process = {short_text(author.host), author.pid};
@@ -117,12 +121,16 @@ class NcclLines {
     if (const std::optional<CallLine> call = parse_call(text)) {
       settle_torn(*writer);
       add_call(*writer, *call);
-    } else if (begins_call(text) || ends_call(text)) {
+    } else if (begins_call(text)) {
       settle_torn(*writer);
       ++log_.lines_unparsed;
-      ++torn_calls_;
+      if (lately_torn_.size() == kTornLinesKept) lately_torn_.pop_back();
+      lately_torn_.push_front(writer);
       writer->has_torn_call = true;
       writer->torn_comm = communicator_in(text);
+      writer->torn_text = text.substr(0, kCallBytesMax);
+    } else if (contains(text, " [nranks=")) {
+      read_orphan(text, false);  // another process's line has run into this one
     } else if (const std::optional<CommLine> comm = parse_comm(text)) {
       settle_torn(*writer);
       add_comm(*writer, *comm);
@@ -136,29 +144,39 @@ class NcclLines {
       log_.lines_unparsed += follows_mark ? 1 : 0;
       return;
     }
-    const std::uint64_t comm = communicator_in(text);
-    if (comm == 0) {
-      if (torn_calls_ > 0 || !contains(text, "nranks=")) return;  // its first part has counted
-      ++log_.lines_unparsed;
-      return lose_all();
-    }
-    const std::set<Writer*>& owners = owners_[comm];
-    const auto is_torn = [](const Writer* each) { return each->has_torn_call; };
-    if (owners.size() == 1 && is_torn(*owners.begin())) {
-      (*owners.begin())->torn_comm = comm;
-      return settle_torn(**owners.begin());
-    }
-    if (torn_calls_ > 0 && owners.size() > 1 && !follows_mark) return;
+    if (!follows_mark && completes_torn_call(text)) return;
     ++log_.lines_unparsed;
-    if (owners.size() != 1) return lose_all();
-    add_call(**owners.begin(), parse_call(text).value_or(CallLine{.comm = comm}));
+    const std::uint64_t comm = communicator_in(text);
+    const auto owners = owners_.find(comm);
+    if (owners == owners_.end() || owners->second.size() != 1) return lose_all();
+    Writer& owner = **owners->second.begin();
+    const bool may_be_same_call = owner.has_torn_call && !follows_mark;
+    settle_torn(owner);
+    if (may_be_same_call) return lose(owner);
+    const std::optional<CallLine> whole = follows_mark ? parse_call(text) : std::nullopt;
+    add_call(owner, whole.value_or(CallLine{.comm = comm}));
+  }
+
+  // Parts of different lines may fit as well, so the joined line tells only its communicator.
+  bool completes_torn_call(std::string_view ending) {
+    return std::any_of(lately_torn_.begin(), lately_torn_.end(), [&](Writer* writer) {
+      if (!writer->has_torn_call) return false;
+      const std::string joined = writer->torn_text + std::string(ending.substr(0, kCallBytesMax));
+      const std::optional<CallLine> call = parse_call(joined);
+      if (!call || !writer->live.contains(call->comm)) return false;
+      writer->torn_comm = call->comm;
+      settle_torn(*writer);
+      return true;
+    });
   }
 
   void settle_torn(Writer& writer) {
     if (!std::exchange(writer.has_torn_call, false)) return;
-    --torn_calls_;
-    if (writer.torn_comm == 0 && writer.live.size() == 1)
+    if (writer.live.empty()) return;
+    const bool is_surely_a_call = contains(writer.torn_text, ": o");
+    if (writer.torn_comm == 0 && writer.live.size() == 1 && is_surely_a_call) {
       writer.torn_comm = writer.live.begin()->first;
+    }
     if (writer.torn_comm == 0) return lose(writer);
     add_call(writer, {.comm = writer.torn_comm});
   }
@@ -172,13 +190,17 @@ class NcclLines {
     const auto handle = writer.live.find(line.comm);
     if (handle == writer.live.end()) {
       ++writer.process.unplaced_calls;
+      // Two torn lines can join into one that looks whole.
+      if (!owners_[line.comm].empty() && !writer.live.empty()) lose_all();
       return;
     }
     const Signature& own = line.signature;
     // One-sided calls pair with nothing.
     if (own.function == Function::unknown && !line.name.empty()) return;
     Ref<Operation> operation;
-    if (own.count != kUnknownCount) {
+    // Such as RCCL's AllToAllv.
+    const bool is_uneven = line.name.ends_with('v') && !is_point_to_point(own.function);
+    if (own.count != kUnknownCount && !is_uneven) {
       Ref<Operation>& known =
           operations_[hash_of(own.function, own.type, own.reduction, own.peer, own.count)];
       const bool is_named = own.function != Function::unknown;
@@ -209,6 +231,7 @@ class NcclLines {
     const auto parent = writer.live.find(line.parent);
     handles.push_back(
         {line, parent == writer.live.end() ? std::nullopt : std::optional(parent->second)});
+    ++communicators_;
     writer.live[line.comm] = handles.size() - 1;
     owners_[line.comm].insert(&writer);
   }
@@ -219,7 +242,8 @@ class NcclLines {
   std::vector<Writer*> sound_;
   std::map<std::uint64_t, std::set<Writer*>> owners_;  // by a communicator's address
   std::unordered_map<std::uint64_t, Ref<Operation>> operations_;
-  std::size_t torn_calls_ = 0;
+  std::deque<Writer*> lately_torn_;  // the latest first
+  std::size_t communicators_ = 0;
 };
 
 class WatchdogLines {
@@ -338,6 +362,13 @@ Log read_log(Stream& stream, Catalog& catalog) {
         throw FormatError(
             bytes, fmt::format("it is larger than the limit of {} GiB", kLogBytesMax >> 30U));
       }
+      const auto bound = [&](std::size_t number, std::size_t limit, std::string_view what) {
+        if (number <= limit) return;
+        throw FormatError(bytes, fmt::format("it has more {} than the limit of {}", what, limit));
+      };
+      bound(nccl.processes(), kRanksMax, "processes");
+      bound(nccl.communicators(), kLoggedFactsMax, "communicators");
+      bound(log.alarms.size(), kLoggedFactsMax, "reports of the watchdog");
     }
     lines.finish(take);
   } catch (const FormatError& error) {

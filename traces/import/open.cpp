@@ -8,6 +8,7 @@
 
 #include "traces/import/cursor.hpp"
 #include "traces/import/dump_job.hpp"
+#include "traces/import/file_names.hpp"
 #include "traces/import/limits.hpp"
 #include "traces/import/log_jobs.hpp"
 #include "traces/import/lowering.hpp"
@@ -21,32 +22,6 @@ using namespace imports;
 namespace fs = std::filesystem;
 
 constexpr std::size_t kHeadBytes = std::size_t{16} << 10U;
-
-struct NameParts {
-  std::string_view prefix;
-  std::optional<std::int32_t> rank;
-};
-
-// "trace_3.json.gz"
-NameParts split_name(std::string_view name) {
-  for (std::string_view stem = name;
-       !take_ending(stem, is_letter).empty() && stem.ends_with('.');) {
-    name = stem = stem.substr(0, stem.size() - 1);
-  }
-  std::int32_t rank = 0;
-  const bool has_rank = Cursor(take_ending(name, is_digit)).number(rank) && rank < kRanksMax;
-  return {name, has_rank ? std::optional(rank) : std::nullopt};
-}
-
-std::optional<std::int32_t> rank_of(const fs::path& file) {
-  if (const auto rank = split_name(file.filename().native()).rank) return rank;
-  const std::string folder = file.parent_path().filename();
-  return contains(folder, "rank") ? split_name(folder).rank : std::nullopt;
-}
-
-std::string prefix_of(const fs::path& file) {
-  return std::string(split_name(file.filename().native()).prefix);
-}
 
 bool is_binary(std::string_view head) {
   const auto is_control = [](char letter) {

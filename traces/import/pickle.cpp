@@ -119,7 +119,7 @@ class Unpickler {
         check_size(opcode);
       };
       const auto make_tuple = [&](Value* first) {
-        const Value tuple = tree_.add_container(Value::Kind::list);
+        const Value tuple = tree_.add_container(Value::Kind::list, opcode - begin_);
         tree_.append(tuple, {first, top});
         top = first;
         *top++ = tuple;
@@ -153,10 +153,10 @@ class Unpickler {
         case kBinBytes: *top++ = tree_.add_text(take(take_as(std::uint32_t{}))); break;
         case kShortBinUnicode:
         case kShortBinBytes: *top++ = tree_.add_text(take(take_as(std::uint8_t{}))); break;
-        case kEmptyDict: *top++ = tree_.add_container(Value::Kind::map); break;
+        case kEmptyDict: *top++ = tree_.add_container(Value::Kind::map, opcode - begin_); break;
         case kEmptyList:
         case kEmptySet:
-        case kEmptyTuple: *top++ = tree_.add_container(Value::Kind::list); break;
+        case kEmptyTuple: *top++ = tree_.add_container(Value::Kind::list, opcode - begin_); break;
         case kMark:
           if (depth == kDepthMax) fail(opcode, "it is nested deeper than the limit of ", kDepthMax);
           marks[depth++] = floor - stack_.data();

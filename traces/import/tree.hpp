@@ -29,8 +29,8 @@ class Tree {
     return {Value::Kind::text, std::ssize(texts_) - 1};
   }
 
-  Value add_container(Value::Kind kind) {
-    containers_.emplace_back();
+  Value add_container(Value::Kind kind, std::size_t offset = 0) {
+    containers_.emplace_back().offset = offset;
     return {kind, std::ssize(containers_) - 1};
   }
 
@@ -52,6 +52,12 @@ class Tree {
   // None if the key is absent.
   Value find(Value map, std::string_view key) const;
 
+  // Where a list or map stands in its file; 0 if that is not known.
+  std::size_t offset_of(Value value) const {
+    const bool is_container = value.kind == Value::Kind::list || value.kind == Value::Kind::map;
+    return is_container ? containers_[value.number].offset : 0;
+  }
+
   std::size_t text_count() const { return texts_.size(); }
   std::size_t container_count() const { return containers_.size(); }
   std::size_t size() const { return texts_.size() + containers_.size() + items_.size(); }
@@ -61,6 +67,7 @@ class Tree {
     std::uint32_t begin = 0;
     std::uint32_t size = 0;
     std::uint32_t capacity = 0;
+    std::uint32_t offset = 0;
   };
 
   std::span<const Value> items(Value value, Value::Kind kind) const {
