@@ -8,4 +8,5 @@ install(
   DESTINATION ${RANKTAPE_PARTS_DIR}/python
   FILES_MATCHING
   PATTERN "*.py"
+  PATTERN "py.typed"
   PATTERN "__pycache__" EXCLUDE)

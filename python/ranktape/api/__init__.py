@@ -1,0 +1,1 @@
+"""What `import ranktape` offers: the command's answers as typed values. None of it needs torch."""
