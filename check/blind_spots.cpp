@@ -5,6 +5,7 @@
 #include <map>
 
 #include "check/detectors.hpp"
+#include "check/injections.hpp"
 #include "check/words.hpp"
 
 namespace ranktape {
@@ -57,9 +58,11 @@ void find_blind_spots(const Evidence& evidence, Diagnosis& diagnosis) {
 
   std::map<std::string, Ranks> ranks_by_state;
   bool has_activity = false;
+  const bool may_end_anyhow = has_survived_injection(evidence);
   for (const History& history : evidence.histories) {
     has_activity |= history.call_count > 0 || !history.inputs.empty();
-    if (const std::string state = unfinished_state(history, evidence.catalog); !state.empty()) {
+    if (const std::string state = unfinished_state(history, evidence.catalog);
+        !state.empty() && !may_end_anyhow) {
       ranks_by_state[state].push_back(history.rank());
     }
     for (const Event& event : history.tape().events) {

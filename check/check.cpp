@@ -6,7 +6,9 @@
 
 #include "check/detectors.hpp"
 #include "check/imported.hpp"
+#include "check/injections.hpp"
 #include "check/race_report.hpp"
+#include "traces/injection.hpp"
 
 namespace ranktape {
 namespace {
@@ -76,7 +78,7 @@ std::vector<void (*)(const Evidence&, Diagnosis&)> detectors_for(const Evidence&
           find_replica_drift,       find_deadlocks,
           find_absent_ranks,        find_deadlocks_under_stricter_rules,
           find_buffer_races,        find_refused_calls,
-          find_blind_spots};
+          find_injected_fault,      find_blind_spots};
 }
 
 void check_job(const Evidence& evidence, const std::string& job_name, Report& report) {
@@ -106,6 +108,7 @@ void check_job(const Evidence& evidence, const std::string& job_name, Report& re
     report.calls += history.call_count;
     report.is_virtual |= history.tape().process.virtual_gpus > 0;
     for (const Notice* notice : history.notices) {
+      if (injection_in(*notice, InjectionStage::fired)) continue;  // it has a finding
       if (std::count(report.notices.begin(), report.notices.end(), notice->what) == 0) {
         report.notices.push_back(notice->what);
       }
@@ -140,6 +143,7 @@ Report check_trace(const Trace& trace, const CheckOptions& options) {
         "no process made an NCCL or torch.distributed call that ranktape could see; a program "
         "that links NCCL statically, or calls it through a dlopen handle, is not recorded");
   }
+  note_unfired_injections(trace, report);
   describe_source(trace.source, report);
   report.has_loss |= !trace.unreadable.empty();
   report.unknowns.insert(report.unknowns.end(), trace.unreadable.begin(), trace.unreadable.end());

@@ -37,6 +37,15 @@ Action add_launch(CLI::App& command, const std::shared_ptr<LaunchOptions>& optio
   return [options] { return launch(*options); };
 }
 
+Injection injection_of(const std::string& text, const LaunchOptions& options) {
+  try {
+    return choose_injection(text, options.schedule ? options.schedule->seed : options.seed,
+                            static_cast<std::int32_t>(options.virtual_gpus));
+  } catch (const std::invalid_argument& error) {
+    throw std::invalid_argument(std::string("--inject: ") + error.what());
+  }
+}
+
 }  // namespace
 
 Action add_record(CLI::App& command) {
@@ -79,7 +88,18 @@ Action add_sim(CLI::App& command) {
   command.add_flag("--hostile", options->is_hostile,
                    "For native programs: device pointers fault on the host, and every call that "
                    "may block does");
-  return add_launch(command, options);
+  CLI::Option* inject =
+      command
+          .add_option("--inject",
+                      "Kill, stall or fail a rank at one NCCL call, as in kill:rank=1,call=20. "
+                      "The seed picks what is left out")
+          ->type_name("FAULT");
+  const Action run = add_launch(command, options);
+  inject->excludes("--no-check");
+  return [options, inject, run] {
+    if (inject->count() > 0) options->injection = injection_of(inject->as<std::string>(), *options);
+    return run();
+  };
 }
 
 }  // namespace ranktape::cli

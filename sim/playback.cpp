@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "traces/injection.hpp"
+
 namespace ranktape {
 namespace {
 
@@ -91,9 +93,10 @@ bool was_refused(const Tape& tape, EventIndex index) {
   const Event& event = tape.events[index];
   if (event.as<Call>() == nullptr && event.as<GroupEnd>() == nullptr) return false;
   const Return* answer = return_of(tape, index);
-  return answer != nullptr &&
-         (answer->result == Result::invalid_argument || answer->result == Result::invalid_usage ||
-          answer->result == Result::raised);
+  if (answer == nullptr) return false;
+  if (answer->result == Result::system_error) return is_hit_by(tape, index, Injection::Kind::fail);
+  return answer->result == Result::invalid_argument || answer->result == Result::invalid_usage ||
+         answer->result == Result::raised;
 }
 
 Playback play(const Job& job, Machine& machine, Scheduler& scheduler) {

@@ -105,6 +105,12 @@ def test_the_printed_command_repeats_the_failure(suite, run_suite, name):
     assert failure(again, name).splitlines()[0] == text.splitlines()[0]
 
 
+def test_a_rank_that_outlives_an_injected_fault_passes(suite):
+    assert re.findall(
+        r"rank (\d) timed out", output_of_pass(suite, "test_notices_a_loss[seed0]")
+    ) == ["0"]
+
+
 def test_inconclusive_fails_or_warns(suite):
     text = failure(suite, "test_communicates_with_nobody[seed0]")
     assert text.startswith("inconclusive: no rank made a collective")

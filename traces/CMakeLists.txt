@@ -1,6 +1,7 @@
 # Three layers, so that a job's processes load neither the reader nor the compressor.
 ranktape_library(traces_events SOURCES catalog.cpp codec.cpp hash.cpp job.cpp names.cpp
                                        signature.cpp)
+target_sources(traces_events PRIVATE injection.cpp)
 target_include_directories(traces_events SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 
 ranktape_library(traces_writer SOURCES mapped_segment.cpp writer.cpp USES traces_events)
@@ -10,4 +11,4 @@ ranktape_library(traces SOURCES folder_writer.cpp json_lines.cpp reader.cpp segm
 
 add_subdirectory(import)
 
-ranktape_test(traces_test SOURCES tape_test.cpp USES traces)
+ranktape_test(traces_test SOURCES injection_test.cpp tape_test.cpp USES traces)

@@ -19,5 +19,8 @@ inline constexpr const char* kSchedule = "RANKTAPE_SCHEDULE";
 inline constexpr const char* kNoRaces = "RANKTAPE_NO_RACES";
 // Set by `sim --hostile`.
 inline constexpr const char* kHostile = "RANKTAPE_HOSTILE";
+// Set by `sim --inject`: the injection, and a file that the rank makes when it fires.
+inline constexpr const char* kInject = "RANKTAPE_INJECT";
+inline constexpr const char* kInjected = "RANKTAPE_INJECTED";
 
 }  // namespace ranktape::environment

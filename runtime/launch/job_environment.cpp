@@ -51,6 +51,11 @@ std::vector<std::string> job_environment(const JobSettings& settings) {
       variables.erase(name);
       if (is_set) variables.emplace(name, "1");
     }
+    variables.erase(environment::kInject);
+    if (!settings.injection.empty()) {
+      variables[environment::kInject] = settings.injection;
+      variables[environment::kInjected] = settings.injection_mark;
+    }
     variables.erase("CUDA_VISIBLE_DEVICES");  // it chose among this machine's GPUs, not ours
   }
   if (!settings.trace.empty()) {

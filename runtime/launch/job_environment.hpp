@@ -19,6 +19,8 @@ struct JobSettings {
   std::string schedule;
   bool is_hostile = false;
   bool finds_races = true;
+  std::string injection;  // empty: none
+  std::filesystem::path injection_mark;
 };
 
 // This process's environment with the additions, as NAME=VALUE. Throws if a part is not installed.

@@ -73,7 +73,9 @@ class Launch {
          .takes_fingerprints = options_.takes_fingerprints && !options_.is_hostile,
          .schedule = to_string(schedule_),
          .is_hostile = options_.is_hostile,
-         .finds_races = options_.finds_races});
+         .finds_races = options_.finds_races,
+         .injection = options_.injection ? to_string(*options_.injection) : "",
+         .injection_mark = injection_mark()});
     try {
       job_.emplace(options_.command, environment);
     } catch (const std::system_error& error) {
@@ -88,6 +90,7 @@ class Launch {
 
  private:
   bool is_virtual() const { return options_.virtual_gpus > 0; }
+  fs::path injection_mark() const { return scratch_.path() / "injected"; }
 
   void open_trace() {
     Process launcher = describe_this_process();
@@ -105,6 +108,7 @@ class Launch {
       say(fmt::format("the job runs without being recorded: {}", error.what()));
       return;
     }
+    if (options_.injection) note(notice_of(*options_.injection, InjectionStage::planned));
     if (options_.checks) follower_.emplace(trace_->path(), options_.hang_after_seconds);
   }
 
@@ -151,6 +155,9 @@ class Launch {
 
   void look_for_faults() {
     Follower* follower = follower_ ? &*follower_ : nullptr;
+    if (virtual_watch_ && options_.injection && access(injection_mark().c_str(), F_OK) == 0) {
+      virtual_watch_->expect_losses();
+    }
     if (virtual_watch_) virtual_watch_->before_check(follower);
     if (const auto report = follower != nullptr ? follower->poll() : std::nullopt) {
       act_on(*report);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "sim/schedule.hpp"
+#include "traces/injection.hpp"
 
 namespace ranktape {
 
@@ -17,6 +18,7 @@ struct LaunchOptions {
   std::uint32_t virtual_gpus = 0;
   std::uint64_t seed = 0;
   std::optional<Schedule> schedule;  // gives the seed and the rules, in place of `seed`
+  std::optional<Injection> injection;
   bool is_hostile = false;
   bool finds_races = true;
   std::optional<double> hang_after_seconds;

@@ -16,6 +16,7 @@ constexpr auto kUncheckedGrace = 2s;
 
 void VirtualWatch::before_check(Follower* follower) {
   status_ = coordinator_.status();
+  if (expects_losses_) status_.is_faulty = status_.has_conflict;
   status_at_ = Pace::Clock::now();
   if (!status_.is_faulty && !status_.simulator_limit && !limit_) {
     standing_since_.reset();

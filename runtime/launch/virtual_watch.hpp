@@ -14,6 +14,9 @@ class VirtualWatch {
  public:
   explicit VirtualWatch(Coordinator& coordinator) : coordinator_(coordinator) {}
 
+  // From now on, a process that is gone is the job's to deal with.
+  void expect_losses() { expects_losses_ = true; }
+
   // These two go around each poll of the follower, which is null under --no-check.
   void before_check(Follower* follower);
   // Says why to stop the job, once the tapes have had their time to show a fault.
@@ -32,6 +35,7 @@ class VirtualWatch {
   Pace::Clock::time_point status_at_;
   std::optional<Pace::Clock::time_point> standing_since_;
   std::optional<JobStop> limit_;
+  bool expects_losses_ = false;
 };
 
 }  // namespace ranktape

@@ -17,6 +17,7 @@ ranktape_preload(
           rank/cuda_events.cpp
           rank/cuda_streams.cpp
           rank/driver_kernels.cpp
+          rank/injection.cpp
           rank/nccl_calls.cpp
           rank/nccl_communicators.cpp
           rank/nccl_library.cpp

@@ -34,6 +34,7 @@ struct CoordinatorStatus {
   // The machine holds a mismatch or a certain deadlock, or work waits for a process that is gone.
   // The tapes show why.
   bool is_faulty = false;
+  bool has_conflict = false;  // a mismatch or a deadlock is why
   // Set when the job is stuck only because virtual GPUs compute eagerly: a sentence for the user.
   std::optional<std::string> simulator_limit;
   // In hostile mode, the G12 call that a certain deadlock goes through. The tapes may not hold it.

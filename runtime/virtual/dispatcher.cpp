@@ -402,7 +402,8 @@ bool Dispatcher::waits_for_gone_process(const Standstill& standstill) const {
 CoordinatorStatus Dispatcher::status() {
   const Standstill standstill = standstill_without_limited_waits();
   CoordinatorStatus status = status_;
-  status.is_faulty = !standstill.mismatches.empty() || waits_for_gone_process(standstill);
+  status.has_conflict = !standstill.mismatches.empty();
+  status.is_faulty = status.has_conflict || waits_for_gone_process(standstill);
   for (const Wait& wait : waits_) {
     if (wait.may_look_ahead)
       status.eager_waits.push_back({processes_[wait.process].pid, wait.question});
@@ -412,7 +413,7 @@ CoordinatorStatus Dispatcher::status() {
       status.simulator_limit = kEagerWaitLimit;
       continue;
     }
-    status.is_faulty = true;
+    status.is_faulty = status.has_conflict = true;
     for (const Wait& wait : waits_) {
       if (wait.blocked_call && std::ranges::count(deadlock.events, wait.origin) > 0) {
         status.blocked_call = wait.blocked_call;

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "runtime/virtual/device/device.hpp"
+#include "runtime/virtual/rank/injection.hpp"
 #include "runtime/virtual/rank/nccl_entry.hpp"
 #include "runtime/virtual/rank/queries.hpp"
 #include "runtime/virtual/rank/streams.hpp"
@@ -68,6 +69,11 @@ void issue(Locked& context, const Arguments& arguments, const ncclCollConfig_t* 
   // fails its group too (G7).
   const char* cause = "the communicator is null, unknown, destroyed or not ready";
   protocol::Scalar scalar;
+  if (const Communicator* target = find_communicator(context, arguments.comm);
+      target != nullptr && meets_injected_fault(context, *target)) {
+    context.await(context->ask(call));
+    throw NcclFailure{ncclSystemError, "ranktape injected this failure"};
+  }
   const Communicator* communicator = find_communicator(context, arguments.comm);
   if (communicator != nullptr && communicator->size != 0) {
     const auto made = communicator->reductions.find(arguments.op);

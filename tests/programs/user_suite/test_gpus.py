@@ -91,3 +91,15 @@ def test_native_fault(virtual_gpus):
 
 def test_tolerates(virtual_gpus):
     virtual_gpus(["true"], allow_inconclusive=True)
+
+
+@pytest.mark.ranktape(
+    inject="kill:rank=1,call=2", group_timeout=5, env={"TORCH_NCCL_BLOCKING_WAIT": "1"}
+)
+def test_notices_a_loss(rank):
+    import torch
+
+    summed(0)
+    with pytest.raises(torch.distributed.DistBackendError):
+        summed(0)
+    print(f"rank {rank} timed out")
