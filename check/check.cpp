@@ -8,6 +8,7 @@
 #include "check/imported.hpp"
 #include "check/injections.hpp"
 #include "check/race_report.hpp"
+#include "check/stale_ids.hpp"
 #include "traces/injection.hpp"
 
 namespace ranktape {
@@ -81,7 +82,8 @@ std::vector<void (*)(const Evidence&, Diagnosis&)> detectors_for(const Evidence&
           find_injected_fault,      find_blind_spots};
 }
 
-void check_job(const Evidence& evidence, const std::string& job_name, Report& report) {
+void check_job(const Evidence& evidence, std::span<const Job> jobs_so_far,
+               const std::string& job_name, Report& report) {
   Diagnosis diagnosis;
   for (const auto find : detectors_for(evidence)) find(evidence, diagnosis);
   for (Candidate& candidate : diagnosis.candidates) {
@@ -96,6 +98,7 @@ void check_job(const Evidence& evidence, const std::string& job_name, Report& re
     return each.severity == Severity::error;
   });
   for (Finding& finding : findings) {
+    explain_by_stale_id(jobs_so_far, finding);
     if (!job_name.empty()) finding.notes.push_back("this is in " + job_name);
     report.findings.push_back(std::move(finding));
   }
@@ -136,7 +139,8 @@ Report check_trace(const Trace& trace, const CheckOptions& options) {
   for (std::size_t index = 0; index < jobs.size(); ++index) {
     const std::string name =
         jobs.size() == 1 ? "" : fmt::format("job {} of the trace's {}", index + 1, jobs.size());
-    check_job(Evidence(trace.catalog, jobs[index], options), name, report);
+    check_job(Evidence(trace.catalog, jobs[index], options), std::span(jobs).first(index + 1), name,
+              report);
   }
   if (jobs.empty()) {
     report.unknowns.emplace_back(

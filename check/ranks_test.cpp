@@ -152,5 +152,24 @@ TEST(Evidence, AnEmptyTraceIsNeverClean) {
   expect_no_finding(idle.check(), Verdict::inconclusive);
 }
 
+TEST(Restart, ARankThatTookTheEarlierAttemptsIdIsNamed) {
+  TestJob job(2);
+  job.trace.tapes.pop_back();
+  for (const std::int32_t rank : job.all) {
+    Tape again = job.trace.tapes[rank];
+    again.id += 2;
+    again.process.restart = 1;
+    again.events.pop_back();  // the creation's Return
+    if (rank == 0) ++std::get<CommCreate>(again.events.back().body).key;
+    job.trace.tapes.push_back(std::move(again));
+  }
+  job.finish(job.all, {});
+  job.exit(job.all);
+  job.pass_seconds(60);
+  const Report report = job.check({.hang_limit = {{job.now_us(), kSecondUs}}});
+  const Finding finding = expect_error(report, "deadlock", {});
+  EXPECT_THAT(finding.notes, has_line("rank 1 joined with the NCCL id of an earlier job"));
+}
+
 }  // namespace
 }  // namespace ranktape::testing
