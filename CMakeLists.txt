@@ -12,6 +12,10 @@ foreach(folder traces kernels sim check replay properties/jobs runtime/record ru
   ranktape_add_to_product(${folder})
 endforeach()
 
+if(NOT SKBUILD) # the wheel is for Python alone
+  include(cmake/Package.cmake)
+endif()
+
 if(RANKTAPE_TESTS)
   add_subdirectory(properties)
   add_subdirectory(tests)

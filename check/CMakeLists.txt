@@ -10,7 +10,8 @@ ranktape_library(
 target_sources(
   check PRIVATE alignment.cpp drift.cpp drift_causes.cpp drift_report.cpp hangs.cpp mismatch_causes.cpp mutual_waits.cpp
                 replicas.cpp skipped_passes.cpp stalls.cpp unused_parameters.cpp)
-target_sources(check PRIVATE injections.cpp stale_ids.cpp)
+target_sources(check PRIVATE injections.cpp sketch.cpp stale_ids.cpp)
+ranktape_test(sketch_test SOURCES sketch_test.cpp USES check)
 # What this run escaped.
 target_sources(check PRIVATE buffer_races.cpp open_waits.cpp race_report.cpp stricter_rules.cpp)
 # For dumps and logs.

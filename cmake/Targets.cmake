@@ -23,7 +23,7 @@ function(ranktape_expose_folder target scope)
   get_filename_component(parent ${root}/${folder} DIRECTORY)
   file(MAKE_DIRECTORY ${parent})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/${folder} SYMBOLIC)
-  target_include_directories(${target} ${scope} ${root})
+  target_include_directories(${target} ${scope} $<BUILD_INTERFACE:${root}>)
 endfunction()
 
 # ranktape_library(NAME SOURCES ... [USES ...])
@@ -31,7 +31,8 @@ function(ranktape_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
   add_library(${name} STATIC ${ARG_SOURCES})
   ranktape_expose_folder(${name} PUBLIC)
-  target_link_libraries(${name} PUBLIC ranktape_options ${ARG_USES})
+  target_link_libraries(${name} PUBLIC $<BUILD_INTERFACE:ranktape_options>
+                                       $<INSTALL_INTERFACE:Threads::Threads> ${ARG_USES})
 endfunction()
 
 # ranktape_preload(NAME EXPORTS VERSION_SCRIPT SOURCES ... [USES ...])

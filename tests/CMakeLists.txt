@@ -34,6 +34,10 @@ set_target_properties(digest_module PROPERTIES CXX_VISIBILITY_PRESET default
                                                LIBRARY_OUTPUT_DIRECTORY ${folder})
 add_dependencies(test_programs virtual_versioned digest_module)
 
+# Only for the linter: test_cmake_package.py builds the example, against an installation.
+add_library(ring_example OBJECT EXCLUDE_FROM_ALL ../examples/ring_schedule/ring_test.cpp)
+target_link_libraries(ring_example PRIVATE job_generators)
+
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/gpu/CMakeLists.txt)
   add_subdirectory(gpu)
 endif()
