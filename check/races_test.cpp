@@ -146,6 +146,63 @@ TEST(Races, G3_CallsOfOneGroupAreNotOrdered) {
   EXPECT_THAT(expect_race(job).notes, has_line("one group"));
 }
 
+TEST(Races, G2_AGroupsCallHidesNothingFromTheWorkInsideIt) {
+  NativeJob job(2);
+  for (const std::int32_t rank : {0, 1}) {
+    job.all_reduce(rank, 1, 1, kBuffer);
+    job.add(rank, GroupStart{});
+    job.all_reduce(rank, 1, 2, kBuffer);
+    if (rank == 0) job.touch(rank, 2, kRead);
+    job.add(rank, GroupEnd{});
+  }
+  job.finish();
+  expect_race(job);
+}
+
+TEST(Races, G6_AnotherCommunicatorsCallHidesNothingInAGroup) {
+  NativeJob job(2);
+  for (const std::int32_t rank : {0, 1}) {
+    job.add(rank, GroupStart{});
+    job.all_reduce(rank, 1, 1, kBuffer);
+    job.all_reduce(rank, 2, 1, kBuffer);
+    job.all_reduce(rank, 1, 1, rank == 0 ? kBuffer : kBufferBytes);
+    job.add(rank, GroupEnd{});
+  }
+  job.finish();
+  expect_race(job);
+}
+
+TEST(Races, G4_ReceivesFromOnePeerWriteInOrderOnAnyStreams) {
+  const auto receiving = [](CommId second_comm) {
+    NativeJob job(2);
+    job.call(1, Function::send, 0, 1, 1, kBuffer);
+    job.call(1, Function::send, 0, second_comm, 1, kBuffer);
+    job.add(0, GroupStart{});
+    job.call(0, Function::recv, 1, 1, 1, kBuffer);
+    job.call(0, Function::recv, 1, second_comm, 2, kBuffer);
+    job.add(0, GroupEnd{});
+    job.finish();
+    return job;
+  };
+  expect_safe(receiving(1));
+  EXPECT_THAT(receiving(2).check().findings,
+              ::testing::Contains(::testing::Field(&Finding::code, "buffer-race")));
+}
+
+TEST(Races, M14_ASendToOneselfInPlaceTouchesNothing) {
+  const auto copying = [](std::uint64_t target) {
+    NativeJob job(1);
+    job.add(0, GroupStart{});
+    job.call(0, Function::send, 0, 1, 1, kBuffer, target);
+    job.call(0, Function::recv, 0, 1, 1, target);
+    job.add(0, GroupEnd{});
+    job.finish();
+    return job;
+  };
+  expect_safe(copying(kBuffer));
+  expect_race(copying(kBuffer + 1));
+}
+
 TEST(Races, AWatchdogsAnswerOrdersTheOtherThreadsWorkToo) {
   const auto writing = [](bool is_new_tensor, bool has_answer) {
     return after_all_reduce([&](NativeJob& job) {

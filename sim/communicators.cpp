@@ -121,7 +121,7 @@ Ticket Communicators::split(const Request& request, const CommSplit& event) {
     Member& member = add_member(request, event.comm, *child.front());
     member.device = parent.device;
     member.is_blocking = event.is_blocking;
-    member.created = arrival.done;
+    member.host_waits.push_back(member.created = arrival.done);
     calls.push_back({&member, event.key, parent.rank});
   }
   if (arrival.is_last) finish_split(std::move(splits_.extract(arrival.meeting).mapped()));

@@ -81,6 +81,29 @@ TEST(Communicators, C4_DestroyWaitsAndAbortFreesOnlyItsOwnRank) {
   EXPECT_EQ(rig.last.result, Result::invalid_argument);
 }
 
+TEST(Communicators, C4_AbortFreesAStreamWhoseKernelWaitsToConnect) {
+  for (const std::vector<Signature>& calls :
+       {std::vector{send(1)}, std::vector{all_reduce()}, std::vector{send(1), recv(1)}}) {
+    Rig rig(2, {.collective_connect_blocks = true});
+    rig.group(0, calls);
+    const Origin behind = rig.work(0, kStreamA);
+    EXPECT_FALSE(rig.finishes(behind));
+    rig.submit(0, CommEnd{kWorld, Ending::abort}, 1);
+    EXPECT_TRUE(rig.finishes(behind));
+  }
+}
+
+TEST(Communicators, C4_AbortFreesAStreamWhoseKernelWaitsForItsSplit) {
+  Rig rig(2);
+  rig.submit(0, CommSplit{.comm = kChild, .parent = kWorld, .is_blocking = false});
+  rig.submit(0, CommBound{kChild, 2, 0});
+  rig.call(0, all_reduce(), kChild);
+  const Origin behind = rig.work(0, kStreamA);
+  EXPECT_FALSE(rig.finishes(behind));
+  rig.submit(0, CommEnd{kChild, Ending::abort}, 1);
+  EXPECT_TRUE(rig.finishes(behind));
+}
+
 TEST(Communicators, O1_TwoRanksOnOneGpuFail) {
   Rig rig(2);
   for (const int rank : {0, 1}) {

@@ -100,6 +100,17 @@ TEST(Groups, G8_CreationCannotShareAGroupWithCommunication) {
   EXPECT_EQ(rig.last.result, Result::invalid_usage);
 }
 
+TEST(Groups, G8_BlockingCreationCannotShareAGroupWithNonBlocking) {
+  for (const bool is_blocking : {true, false}) {
+    Rig rig(1);
+    rig.submit(0, GroupStart{});
+    rig.submit(0, CommCreate{.comm = 3, .key = 3, .size = 1});
+    rig.submit(0, CommCreate{.comm = 4, .key = 4, .size = 1, .is_blocking = is_blocking});
+    rig.submit(0, GroupEnd{});
+    EXPECT_EQ(rig.last.result, is_blocking ? Result::success : Result::invalid_usage);
+  }
+}
+
 TEST(Groups, G8_OneThreadMustGroupItsRanks) {
   for (const bool is_grouped : {true, false}) {
     Rig rig(1);
@@ -203,6 +214,19 @@ TEST_F(Streams, S3_AWaitBindsToTheRecordOfThatMoment) {
   EXPECT_TRUE(rig.is_ordered(recorded, waiting));
   EXPECT_FALSE(rig.is_ordered(too_late, waiting));
   EXPECT_TRUE(rig.finishes(waiting));
+}
+
+TEST(LegacyStream, S3_WaitingForNoRecordOrdersNothing) {
+  for (const bool is_recorded : {true, false}) {
+    Rig rig(1);
+    rig.submit(0, StreamCreate{kStreamA, 0, StreamKind::blocking});
+    rig.submit(0, StreamCreate{kStreamB, 0, StreamKind::blocking});
+    rig.submit(0, StreamCreate{3, 0, StreamKind::legacy});
+    if (is_recorded) rig.submit(0, EventRecord{1, kStreamA});
+    const Origin first = rig.work(0, kStreamA);
+    rig.submit(0, StreamWait{3, 1});
+    EXPECT_EQ(rig.is_ordered(first, rig.work(0, kStreamB)), is_recorded);
+  }
 }
 
 TEST_F(Streams, S4_SynchronisingGivesEdges) {

@@ -1,6 +1,7 @@
 #include "sim/process.hpp"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "sim/calls.hpp"
@@ -130,10 +131,13 @@ Outcome ProcessState::end_group(bool launches) {
 
 Outcome ProcessState::flush(Group& group) {
   // G8
-  const bool mixes_modes =
-      std::any_of(group.calls.begin(), group.calls.end(), [&](const Queued& queued) {
-        return queued.member->is_blocking != group.calls.front().member->is_blocking;
-      });
+  std::array<bool, 2> has_mode{};
+  for (const Queued& queued : group.calls) has_mode[queued.member->is_blocking] = true;
+  for (const auto& [origin, event] : group.creations) {
+    // Of a split or a shrink, it is not known whether the parent's mode counts or the child's.
+    if (const auto* made = std::get_if<CommCreate>(&event)) has_mode[made->is_blocking] = true;
+  }
+  const bool mixes_modes = has_mode[0] && has_mode[1];
   const bool mixes_kinds = !group.calls.empty() && !group.creations.empty();
 
   Outcome outcome;
@@ -189,17 +193,21 @@ Outcome ProcessState::run_launches(std::vector<Queued>& calls) {
     begin = end;
   }
   // M17: NCCL connects for the whole group first, and launches afterwards.
+  const Ticket all_connected = launches.connections.empty() ? Ticket{} : graph_.add(origin_);
+  for (const Dependency& connected : launches.connections) graph_.link(all_connected, connected);
+  graph_.release(all_connected);
   for (const Ticket kernel : launches.kernels) {
-    for (const Dependency& connected : launches.connections) graph_.link(kernel, connected);
+    graph_.depend(kernel, all_connected, Order::may_block);
     graph_.release(kernel);
   }
   const Outcome outcome = wait_for(launches.host_waits);
-  if (outcome.wait) {
+  // C4: an abort frees the streams as well as the host.
+  for (const Ticket wait : {all_connected, outcome.wait}) {
+    if (!wait) continue;
     for (const Queued& queued : calls) {
       std::vector<Ticket>& waits = queued.member->host_waits;
-      std::erase_if(waits,
-                    [&](Ticket wait) { return wait == outcome.wait || graph_.is_reached(wait); });
-      waits.push_back(outcome.wait);
+      std::erase_if(waits, [&](Ticket each) { return each == wait || graph_.is_reached(each); });
+      waits.push_back(wait);
     }
   }
   return outcome;

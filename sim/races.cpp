@@ -55,8 +55,23 @@ struct Run {
   const Machine& machine;
   const HappensBefore& order;
   std::map<Origin, Origin> receives;  // by their sends
+  std::set<Origin> idle_calls;
   std::uint64_t budget = 0;
 };
+
+// M14: a send to oneself is skipped if its receive has the same buffer.
+std::set<Origin> idle_calls_of(const Job& job, const Playback& playback) {
+  std::set<Origin> idle;
+  for (const auto& [send, receive] : playback.messages) {
+    if (send.process != receive.process) continue;
+    const std::vector<Event>& events = job.workers[send.process].tape->events;
+    const Call& from = *events[send.event].as<Call>();
+    const Call& to = *events[receive.event].as<Call>();
+    if (from.comm == to.comm && from.send_address == to.receive_address)
+      idle.insert({send, receive});
+  }
+  return idle;
+}
 
 // Goes through one tape in order.
 class RaceFinder {
@@ -76,7 +91,10 @@ class RaceFinder {
       const auto* work = event.as<Work>();
       if (event.as<Free>() != nullptr || (work != nullptr && work->kind == WorkKind::free)) {
         memory_.clear();
+        grouped_memory_.clear();
+        grouped_.clear();
       }
+      follow_groups(event);
       visit(index, races);
       for (; !lessons.empty() && lessons.front().event <= index; lessons = lessons.subspan(1)) {
         known_.add(order_, event.thread, lessons.front().node);
@@ -85,13 +103,36 @@ class RaceFinder {
   }
 
  private:
+  // A group's calls follow the work inside it (G2), and its communicators have an order of their
+  // own (G6). So until its end, a call hides only the accesses of its communicator's calls in it.
+  void follow_groups(const Event& event) {
+    if (event.as<GroupStart>() != nullptr) ++depths_[event.thread];
+    if (event.as<GroupEnd>() == nullptr || depths_[event.thread] == 0) return;
+    if (--depths_[event.thread] > 0) return;
+    std::stable_sort(grouped_.begin(), grouped_.end(), [&](const Touch& one, const Touch& other) {
+      return extent(one.event).place < extent(other.event).place;
+    });
+    for (const Touch& touch : grouped_) memory_.add(touch);
+    grouped_.clear();
+    grouped_memory_.clear();
+  }
+
+  std::vector<Touch> conflicts_with(const Region& region) const {
+    std::vector<Touch> found = memory_.conflicts_with(region);
+    for (const auto& [comm, memory] : grouped_memory_) {
+      for (const Touch& touch : memory.conflicts_with(region)) found.push_back(touch);
+    }
+    return found;
+  }
+
   void visit(EventIndex index, std::vector<Race>& races) {
     const Event& event = tape_.events[index];
     const StreamId stream = stream_of(event.body);
     if (stream == 0 || order_.time_of(extent(index).begin) == 0) return;
+    if (run_.idle_calls.contains({process_, index})) return;
     const std::vector<Region> regions = regions_of(run_.machine, process_, event.body);
     for (const Region& region : regions) {
-      for (const Touch& earlier : memory_.conflicts_with(region)) {
+      for (const Touch& earlier : conflicts_with(region)) {
         const Touch later{index, stream, region};
         if (is_ordered_locally(earlier, later)) continue;
         const Race race = describe(earlier, later);
@@ -105,7 +146,12 @@ class RaceFinder {
     // S6: in practice this copy is over when its call returns, though that is no edge.
     const auto* copy = event.as<Copy>();
     if (copy != nullptr && sim::wait_of(*copy) == sim::CopyWait::maybe_for_copy) return;
-    for (const Region& region : regions) memory_.add({index, stream, region});
+    const bool is_grouped = event.as<Call>() != nullptr && depths_[event.thread] > 0;
+    for (const Region& region : regions) {
+      const Touch touch{index, stream, region};
+      (is_grouped ? grouped_memory_[call_of(touch)->comm] : memory_).add(touch);
+      if (is_grouped) grouped_.push_back(touch);
+    }
   }
 
   bool is_ordered_locally(const Touch& earlier, const Touch& later) const {
@@ -117,7 +163,8 @@ class RaceFinder {
            // G2: a group takes its place after the work inside it.
            has_ended(order_.clock_of(extent(earlier.event).begin), later) ||
            // G4: receives from one peer write in order.
-           (is_receive(earlier) && is_receive(later) && earlier.stream == later.stream &&
+           (is_receive(earlier) && is_receive(later) &&
+            call_of(earlier)->comm == call_of(later)->comm &&
             call_of(earlier)->signature.peer == call_of(later)->signature.peer);
   }
 
@@ -162,6 +209,9 @@ class RaceFinder {
   ProcessId process_;
   const Tape& tape_;
   sim::ShadowMemory memory_;
+  std::map<CommId, sim::ShadowMemory> grouped_memory_;  // of the calls of open groups
+  std::vector<Touch> grouped_;                          // the same, in order
+  std::map<ThreadId, std::uint32_t> depths_;
   Knowledge known_;
   std::set<std::uint64_t> keys_;
 };
@@ -187,6 +237,7 @@ Races find_races(const Job& job, const RaceSearch& search) {
   Run run{machine,
           order,
           {playback.messages.begin(), playback.messages.end()},
+          idle_calls_of(job, playback),
           kVisitsMin + kVisitsPerNode * order.size()};
   Races races;
   for (const ProcessId process : processes) {

@@ -52,10 +52,13 @@ void Streams::record_event(Origin origin, Ticket gate, const EventRecord& event)
   graph_.release(marker);
 }
 
-// S3: the wait binds to the record of this moment. With none, it waits for nothing.
+// S3: the wait binds to the record of this moment. With none, it does nothing, not even what S1
+// makes of an operation in the legacy stream.
 void Streams::wait_for_event(Origin origin, Ticket gate, const StreamWait& event) {
+  const Ticket record = finished(origin, Target::event, event.event);
+  if (!record) return;
   const Ticket marker = add_marker(origin, gate, event.stream);
-  graph_.depend(marker, finished(origin, Target::event, event.event), Order::edge);
+  graph_.depend(marker, record, Order::edge);
   graph_.release(marker);
 }
 
