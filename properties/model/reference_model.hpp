@@ -1,16 +1,28 @@
 // A second opinion on the machine, written from the rules alone and sharing no logic with sim/.
 //
-// The machine builds a graph. This model interprets: hosts step through their programs, work waits
-// in queues, and every question is answered by looking at everything again. It is slow on purpose.
+// The machine builds a graph as events arrive. This model reads whole programs, and then tries
+// their moves in every order. It is slow on purpose.
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <set>
+#include <utility>
 
 #include "properties/model/scenario.hpp"
 
-namespace ranktape::properties {
+namespace ranktape::model {
 
-// Every way in which the scenario can end. Only a limit on kernel slots (G10) makes it several.
-std::set<Fate> reference_fates(const Scenario& scenario);
+enum class Search : std::uint8_t {
+  every_move,       // every interleaving of single moves
+  contended_moves,  // moves that cannot hinder another are made at once, in one order
+};
 
-}  // namespace ranktape::properties
+// Every way in which the scenario can end. Nothing, if it has too many states.
+std::optional<std::set<Fate>> reference_fates(const Scenario& scenario, Search search);
+
+// The pairs of one rank's work that touch the same bytes, one of them writing, and of which each
+// can begin before the other has ended. The earlier comes first. No move may be contended.
+std::set<std::pair<Site, Site>> reference_races(const Scenario& scenario);
+
+}  // namespace ranktape::model

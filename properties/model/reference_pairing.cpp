@@ -1,181 +1,182 @@
 #include "properties/model/reference_pairing.hpp"
 
 #include <algorithm>
+#include <utility>
 
-namespace ranktape::properties {
-namespace {
-
-bool collectives_agree(const Signature& one, const Signature& other) {
-  if (one.function != other.function) return false;  // M1
-  if (has_root(one.function) && one.peer != other.peer) return false;
-  if (has_reduction(one.function) && one.reduction != other.reduction) return false;
-  if (one.function == Function::all_gather || one.function == Function::broadcast) {
-    return bytes_of(one) == bytes_of(other);  // M4
-  }
-  return one.type == other.type && one.count == other.count;
-}
-
-bool messages_agree(const Signature& send, const Signature& receive, Comm comm) {
-  if (comm == Comm::gloo) return bytes_of(send) <= bytes_of(receive);  // P9
-  return bytes_of(send) == bytes_of(receive);                          // M13, M4
-}
-
-}  // namespace
+namespace ranktape::model {
 
 std::uint64_t bytes_of(const Signature& signature) {
   return signature.count * size_of(signature.type);
 }
 
-Pairing::Pairing(const Scenario& scenario) : scenario_(scenario) {
-  for (int rank = 0; rank < std::ssize(scenario.programs); ++rank) read_program(rank);
-}
-
-void Pairing::read_program(int rank) {
-  int depth = 0;
-  std::vector<int> group;
-  bool has_error = false;
-  for (int line = 0; line < std::ssize(scenario_.programs[rank]); ++line) {
-    const Site site{rank, line};
-    const Instruction& instruction = at(site);
-    const Signature& signature = instruction.signature;
-    if (instruction.op == Op::group_start) {
-      ++depth;
-    } else if (instruction.op == Op::group_end) {
-      depth = std::max(0, depth - 1);  // G1: an unmatched end is refused
-    } else if (instruction.is_gloo_call()) {
-      orders_[order_of(site)].push_back(line);
-    } else if (instruction.op == Op::call) {
-      const bool is_dropped = !is_point_to_point(signature.function) && signature.count == 0;
-      if (!has_valid_arguments(site)) {
-        has_error = true;
-      } else if (!is_dropped && !is_local_copy(site)) {  // M5, M6, M7
-        group.push_back(line);
-      }
+Pairing::Pairing(const Scenario& scenario) : scenario_(scenario), communicators_(scenario) {
+  for (const Group& group : groups_of(scenario)) read_group(group);
+  std::set<std::pair<int, Handle>> finalized;
+  for (const Site site : scenario.sites()) {
+    const Instruction& instruction = scenario.at(site);
+    if (instruction.is_gloo_call()) orders_[order_of(site)].push_back(site);
+    if (instruction.op == Op::finalize &&
+        !finalized.emplace(instruction.rank, instruction.comm).second &&
+        scenario.keeps("C4 twice")) {
+      refusals_.insert(site);  // C4
     }
-    if (depth == 0) {  // G1: the outermost end, or a bare call
-      if (!has_error && !has_unpaired_message_to_self(rank, group)) launch(site, group);  // G7
-      group.clear();
-      has_error = false;
+  }
+  for (const auto& [order, calls] : orders_) {
+    for (auto call = calls.begin(); call != calls.end(); ++call) {
+      matches_[*call] = match(*call, {calls.begin(), call});
     }
   }
 }
 
-void Pairing::launch(Site site, const std::vector<int>& lines) {
-  for (const Comm comm : kComms) {  // G6
-    Kernel kernel;
-    for (const int line : lines) {
-      if (at({site.rank, line}).comm != comm) continue;
-      kernel.push_back(line);
-      orders_[order_of({site.rank, line})].push_back(line);
-    }
-    if (!kernel.empty()) kernels_[site].push_back(kernel);
+bool Pairing::data_agree(const Signature& one, const Signature& other) const {
+  if (one.type == other.type) return one.count == other.count || !scenario_.keeps("M1 count");
+  const bool moves_bytes = !has_reduction(one.function) && scenario_.keeps("M4");  // and M9
+  return (moves_bytes || !scenario_.keeps("M1 datatype")) && bytes_of(one) == bytes_of(other);
+}
+
+bool Pairing::collectives_agree(const Signature& one, const Signature& other) const {
+  if (one.function != other.function) return !scenario_.keeps("M1 function");
+  if (has_root(one.function) && one.peer != other.peer && scenario_.keeps("M1 root")) return false;
+  if (one.reduction != other.reduction && scenario_.keeps("M1 reduction")) return false;
+  return data_agree(one, other);
+}
+
+bool Pairing::messages_agree(const Instruction& send, const Instruction& receive) const {
+  if (send.comm != kGloo && send.rank == receive.rank && scenario_.keeps("M14 size")) return true;
+  if (send.comm == kGloo && scenario_.keeps("P9 larger buffer")) {
+    return bytes_of(send.signature) <= bytes_of(receive.signature);
   }
+  return data_agree(send.signature, receive.signature) || !scenario_.keeps("M13");
+}
+
+void Pairing::read_group(const Group& group) {
+  Launch launch;
+  Group queued;
+  bool has_error = group.is_unmatched_end;
+  for (const Site site : group.members) {
+    const Instruction& member = scenario_.at(site);
+    const Signature& signature = member.signature;
+    const bool is_dropped =
+        signature.count == 0 &&
+        (is_point_to_point(signature.function) ? !scenario_.keeps("M6") : scenario_.keeps("M5"));
+    if (member.is_creation()) {
+      launch.creations.push_back(site);
+    } else if (!has_valid_arguments(site)) {
+      const bool is_noticed = has_valid_peer(site) || scenario_.keeps("M2 peer");
+      has_error = has_error || (is_noticed && (site == group.end || scenario_.keeps("G7")));
+    } else if (!is_dropped && !is_local_copy(site)) {
+      queued.members.push_back(site);
+    }
+  }
+  if (has_error || communicators_.is_mixed(group) || has_unpaired_message_to_self(queued.members)) {
+    refusals_.insert(group.end);
+    return;
+  }
+
+  std::map<std::tuple<int, int, int>, Kernel> kernels;
+  for (const Site site : queued.members) {
+    const Instruction& call = scenario_.at(site);
+    const int hash = communicators_.seat(call).communicator;
+    kernels[{scenario_.keeps("G6") ? hash : -hash, call.rank,
+             scenario_.keeps("G3") ? 0 : site.line}]
+        .push_back(site);
+    orders_[order_of(site)].push_back(site);
+  }
+  for (const auto& [key, kernel] : kernels) launch.kernels.push_back(kernel);
+  launches_[group.end] = launch;
 }
 
 // M2
 bool Pairing::has_valid_arguments(Site call) const {
-  const Signature& signature = at(call).signature;
-  if (!has_root(signature.function) && !is_point_to_point(signature.function)) return true;
-  return signature.peer >= 0 && signature.peer < std::ssize(scenario_.members(at(call).comm));
+  const Signature& signature = scenario_.at(call).signature;
+  if (signature.type == DataType::invalid && scenario_.keeps("M2 datatype")) return false;
+  if (signature.reduction == Reduction::invalid && scenario_.keeps("M2 reduction")) return false;
+  return has_valid_peer(call);
 }
 
-// M14
-bool Pairing::has_unpaired_message_to_self(int rank, const std::vector<int>& lines) const {
-  std::map<Comm, int> balances;
-  for (const int line : lines) {
-    const Instruction& call = at({rank, line});
-    if (is_point_to_point(call.signature.function) && peer_rank({rank, line}) == rank) {
-      balances[call.comm] += call.signature.function == Function::send ? 1 : -1;
-    }
-  }
-  return std::any_of(balances.begin(), balances.end(),
-                     [](const auto& balance) { return balance.second != 0; });
-}
-
-// M1, M13, and P9's tags.
-Pairing::Order Pairing::order_of(Site call) const {
-  const Instruction& instruction = at(call);
+bool Pairing::has_valid_peer(Site call) const {
+  const Instruction& instruction = scenario_.at(call);
   const Signature& signature = instruction.signature;
-  if (!is_point_to_point(signature.function)) {
-    return {call.rank, instruction.comm, Function::unknown, 0, 0};
-  }
-  return {call.rank, instruction.comm, signature.function, peer_rank(call), signature.tag};
-}
-
-std::vector<int> Pairing::lines_in(const Order& order) const {
-  return orders_.contains(order) ? orders_.at(order) : std::vector<int>{};
-}
-
-bool Pairing::is_queued(Site call) const {
-  if (at(call).op != Op::call || !has_valid_arguments(call)) return false;
-  const std::vector<int> lines = lines_in(order_of(call));
-  return std::find(lines.begin(), lines.end(), call.line) != lines.end();
+  if (!has_root(signature.function) && !is_point_to_point(signature.function)) return true;
+  return signature.peer >= 0 &&
+         signature.peer < std::ssize(communicators_.members(communicators_.seat(instruction)));
 }
 
 bool Pairing::is_local_copy(Site call) const {
-  const Instruction& instruction = at(call);
-  return instruction.op == Op::call && scenario_.members(instruction.comm).size() == 1 &&
+  const Instruction& instruction = scenario_.at(call);
+  return instruction.is_nccl_call() && scenario_.keeps("M7") &&
+         communicators_.members(communicators_.seat(instruction)).size() == 1 &&
          !is_point_to_point(instruction.signature.function) && instruction.signature.count != 0 &&
          has_valid_arguments(call);
 }
 
-std::vector<Kernel> Pairing::kernels_at(Site site) const {
-  return kernels_.contains(site) ? kernels_.at(site) : std::vector<Kernel>{};
-}
-
-std::vector<Site> Pairing::predecessors(Site call) const {
-  std::vector<Site> earlier;
-  for (const int line : lines_in(order_of(call))) {
-    if (line < call.line) earlier.push_back({call.rank, line});
+// M14
+bool Pairing::has_unpaired_message_to_self(const std::vector<Site>& calls) const {
+  std::map<std::pair<int, Handle>, int> balances;
+  for (const Site site : calls) {
+    const Instruction& call = scenario_.at(site);
+    if (is_point_to_point(call.signature.function) && peer_rank(call) == call.rank) {
+      balances[{call.rank, call.comm}] += call.signature.function == Function::send ? 1 : -1;
+    }
   }
-  return earlier;
+  return scenario_.keeps("M14 group") &&
+         std::ranges::any_of(balances, [](const auto& balance) { return balance.second != 0; });
 }
 
-std::optional<Site> Pairing::partner(Site call, int rank) const {
-  const Instruction& instruction = at(call);
+int Pairing::peer_rank(const Instruction& call) const {
+  if (call.signature.peer == kNoPeer) return kNoPeer;
+  return communicators_.members(communicators_.seat(call)).at(call.signature.peer);
+}
+
+// M1, M13, and P9's tags.
+Pairing::Order Pairing::order_of(Site call) const {
+  const Instruction& instruction = scenario_.at(call);
   const Signature& signature = instruction.signature;
-  Order order{rank, instruction.comm, Function::unknown, 0, 0};
-  if (is_point_to_point(signature.function)) {
-    const Function opposite =
-        signature.function == Function::send ? Function::recv : Function::send;
-    order = {rank, instruction.comm, opposite, call.rank, signature.tag};
+  const int communicator = communicators_.seat(instruction).communicator;
+  if (!is_point_to_point(signature.function)) {
+    return {communicator, instruction.rank, Function::unknown, 0, 0};
   }
-  const std::vector<int> lines = lines_in(order);
-  const std::size_t position = predecessors(call).size();
-  if (position >= lines.size()) return std::nullopt;
-  return Site{rank, lines[position]};
+  return {communicator, instruction.rank, signature.function, peer_rank(instruction),
+          scenario_.keeps("P9 tags") ? signature.tag : 0};
 }
 
-std::vector<int> Pairing::partner_ranks(Site call) const {
-  if (is_point_to_point(at(call).signature.function)) return {peer_rank(call)};
-  return scenario_.members(at(call).comm);
+Site Pairing::call_at(const Order& order, std::size_t position) const {
+  const auto calls = orders_.find(order);
+  return calls != orders_.end() && position < calls->second.size() ? calls->second[position]
+                                                                   : kNobody;
 }
 
-int Pairing::peer_rank(Site call) const {
-  return scenario_.members(at(call).comm).at(at(call).signature.peer);
-}
+Match Pairing::match(Site call, std::vector<Site> earlier) const {
+  const Instruction& own = scenario_.at(call);
+  const Seat& seat = communicators_.seat(own);
+  const std::size_t position = earlier.size();
+  Match found{.earlier = std::move(earlier)};
+  if (own.is_for_any_source()) return found;
 
-bool Pairing::is_mismatched(Site call) const {
-  const Signature& own = at(call).signature;
-  for (const int rank : partner_ranks(call)) {
-    const std::optional<Site> site = partner(call, rank);
-    if (!site || rank == call.rank) continue;  // M14: a message to self is not checked
-    const Signature& other = at(*site).signature;
-    const bool agrees = own.function == Function::send   ? messages_agree(own, other, at(call).comm)
-                        : own.function == Function::recv ? messages_agree(other, own, at(call).comm)
-                                                         : collectives_agree(own, other);
-    if (!agrees) return true;
+  if (is_point_to_point(own.signature.function)) {
+    const bool sends = own.signature.function == Function::send;
+    const Function opposite = sends ? Function::recv : Function::send;
+    const Site other = call_at(
+        {seat.communicator, peer_rank(own), opposite, own.rank, std::get<4>(order_of(call))},
+        position);
+    found.partners = {other};
+    found.is_mismatched = other != kNobody && !(sends ? messages_agree(own, scenario_.at(other))
+                                                      : messages_agree(scenario_.at(other), own));
+    return found;
   }
-  return false;
+  for (const int rank : communicators_.members(seat)) {
+    const Site other = call_at({seat.communicator, rank, Function::unknown, 0, 0}, position);
+    found.partners.push_back(other);
+    if (other != kNobody && !collectives_agree(own.signature, scenario_.at(other).signature)) {
+      found.is_mismatched = true;
+    }
+  }
+  return found;
 }
 
 bool Pairing::has_mismatch() const {
-  for (const auto& [order, lines] : orders_) {
-    for (const int line : lines) {
-      if (is_mismatched({std::get<0>(order), line})) return true;
-    }
-  }
-  return false;
+  return std::ranges::any_of(matches_,
+                             [](const auto& entry) { return entry.second.is_mismatched; });
 }
 
-}  // namespace ranktape::properties
+}  // namespace ranktape::model

@@ -1,61 +1,73 @@
-// The reference model's first half: what the text of the programs decides, whatever the schedule.
-// That is which calls count, where they are launched, and which belong together.
+// The reference model's reading of which calls count, where they are launched, and which belong
+// together. The text of the programs decides that, whatever the schedule.
 #pragma once
 
 #include <map>
-#include <optional>
+#include <set>
 #include <tuple>
 #include <vector>
 
+#include "properties/model/reference_communicators.hpp"
 #include "properties/model/scenario.hpp"
 
-namespace ranktape::properties {
+namespace ranktape::model {
 
 std::uint64_t bytes_of(const Signature& signature);
 
-// The lines of one communicator's calls in one group (G3).
-using Kernel = std::vector<int>;
+// One rank's calls on one communicator in one group (G3).
+using Kernel = std::vector<Site>;
+
+// What an accepted group's end, or a bare call, sets off.
+struct Launch {
+  std::vector<Kernel> kernels;  // in order
+  std::vector<Site> creations;
+};
+
+// A call that has a place in a matching order.
+struct Match {
+  std::vector<Site> earlier;   // the rank's calls before it in that order
+  std::vector<Site> partners;  // a collective's, by place and with itself; a message's other end
+  bool is_mismatched = false;  // two of those disagree fatally
+};
 
 class Pairing {
  public:
   explicit Pairing(const Scenario& scenario);
 
-  const Instruction& at(Site site) const { return scenario_.programs[site.rank][site.line]; }
+  const Communicators& communicators() const { return communicators_; }
+  const std::map<Site, Launch>& launches() const { return launches_; }
+  // A message for any source has no partner here, since the schedule picks it.
+  const std::map<Site, Match>& matches() const { return matches_; }
+  // The bare calls and outermost ends that return an error.
+  const std::set<Site>& refusals() const { return refusals_; }
 
-  // Whether the call takes a place in a matching order.
-  bool is_queued(Site call) const;
+  bool has_valid_arguments(Site call) const;
   // M7: whether the call is only a copy on its stream.
   bool is_local_copy(Site call) const;
-  // What this instruction launches, in order.
-  std::vector<Kernel> kernels_at(Site site) const;
-
-  // The rank's calls that precede this one in its matching order.
-  std::vector<Site> predecessors(Site call) const;
-  // The matching call of `rank`, if its program has one.
-  std::optional<Site> partner(Site call, int rank) const;
-  // The ranks that should make a matching call.
-  std::vector<int> partner_ranks(Site call) const;
-  // The job's rank of the call's root or peer.
-  int peer_rank(Site call) const;
-
-  // Whether any two calls of this collective or message disagree fatally.
-  bool is_mismatched(Site call) const;
   bool has_mismatch() const;
+  Answers answers() const { return {refusals_, communicators_.places()}; }
 
  private:
-  // The rank, the communicator, send or recv or (for collectives) unknown, the peer and the tag.
-  using Order = std::tuple<int, Comm, Function, int, int>;
+  // The communicator, the rank, send or recv or (for collectives) unknown, the peer and the tag.
+  using Order = std::tuple<int, int, Function, int, int>;
 
-  void read_program(int rank);
-  void launch(Site site, const std::vector<int>& lines);
-  bool has_valid_arguments(Site call) const;
-  bool has_unpaired_message_to_self(int rank, const std::vector<int>& lines) const;
+  bool has_valid_peer(Site call) const;
+  bool data_agree(const Signature& one, const Signature& other) const;
+  bool collectives_agree(const Signature& one, const Signature& other) const;
+  bool messages_agree(const Instruction& send, const Instruction& receive) const;
+  void read_group(const Group& group);
+  bool has_unpaired_message_to_self(const std::vector<Site>& calls) const;
+  int peer_rank(const Instruction& call) const;
   Order order_of(Site call) const;
-  std::vector<int> lines_in(const Order& order) const;
+  Site call_at(const Order& order, std::size_t position) const;
+  Match match(Site call, std::vector<Site> earlier) const;
 
   const Scenario& scenario_;
-  std::map<Order, std::vector<int>> orders_;
-  std::map<Site, std::vector<Kernel>> kernels_;
+  Communicators communicators_;
+  std::map<Order, std::vector<Site>> orders_;
+  std::map<Site, Launch> launches_;
+  std::map<Site, Match> matches_;
+  std::set<Site> refusals_;
 };
 
-}  // namespace ranktape::properties
+}  // namespace ranktape::model
