@@ -4,3 +4,6 @@ target_link_libraries(core_benchmark PRIVATE sim traces_writer benchmark::benchm
 add_executable(fingerprint_benchmark fingerprint_benchmark.cpp)
 target_link_libraries(fingerprint_benchmark PRIVATE kernels_fingerprint traces_events
                                                     benchmark::benchmark ${CMAKE_DL_LIBS})
+
+add_executable(shrink_benchmark shrink_benchmark.cpp)
+target_link_libraries(shrink_benchmark PRIVATE replay_shrink benchmark::benchmark)

@@ -8,3 +8,6 @@ target_compile_options(ranktape PRIVATE -O0)
 set_target_properties(ranktape PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_dependencies(ranktape ranktape_record ranktape_virtual)
 install(TARGETS ranktape RUNTIME DESTINATION bin)
+
+target_sources(ranktape PRIVATE export.cpp replay_cuts.cpp shrink.cpp)
+target_link_libraries(ranktape PRIVATE replay_reproducer replay_shrink)

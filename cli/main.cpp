@@ -23,6 +23,8 @@ constexpr std::array kCommands{
     Command{"show", "Print the ranks' calls side by side", add_show},
     Command{"diff", "Say where two runs of one job first part", add_diff},
     Command{"replay", "Run a trace again, on the simulated machine or on GPUs", add_replay},
+    Command{"shrink", "Cut a trace down to the ranks and calls that its finding needs", add_shrink},
+    Command{"export", "Write a trace as a program that reproduces it", add_export},
     Command{"explain", "Describe a finding's code: its causes, and what to do", add_explain},
 };
 

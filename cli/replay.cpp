@@ -4,6 +4,7 @@
 
 #include "cli/command.hpp"
 #include "cli/numbers.hpp"
+#include "cli/replay_cuts.hpp"
 #include "cli/replay_gpu.hpp"
 #include "replay/simulated.hpp"
 #include "traces/import/open.hpp"
@@ -85,8 +86,9 @@ Action add_replay(CLI::App& command) {
   command.add_flag("--strict", options->is_strict,
                    "Also flag what NCCL merely does not promise, and let kernels overtake");
   command.add_flag("--json", options->as_json, "Print the report as JSON");
-  return [options, count, replay_on_gpus = add_gpu_options(command)] {
-    const ReplayRequest request = request_of(*options);
+  return [options, count, with_cuts = add_cut_options(command),
+          replay_on_gpus = add_gpu_options(command)] {
+    const ReplayRequest request = with_cuts(request_of(*options), options->is_strict);
     if (options->back_end == "sim") return replay_on_sim(request, *options, count->count() > 0);
     if (!options->scheduler.empty() || options->is_strict) {
       throw std::invalid_argument("--scheduler and --strict need --on sim");
