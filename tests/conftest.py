@@ -232,6 +232,22 @@ def events(ranktape):
     ]
 
 
+@pytest.fixture(scope="session")
+def repeated(run, ranktape_path):
+    """repeated(TRACE, SCHEDULE): the report that 100 replays, each a new process, all print."""
+
+    def repeat(trace, schedule):
+        replay = [ranktape_path, "replay", trace, "--json", "--schedule", schedule]
+        script = 'for n in $(seq 100); do "$@" >$n; done'
+        reports = [
+            path.read_text() for path in run("sh", "-c", script, "sh", *replay).folder.iterdir()
+        ]
+        assert reports == 100 * reports[:1]
+        return json.loads(reports[0])
+
+    return repeat
+
+
 @dataclass(frozen=True)
 class Jobs:
     run: Result

@@ -1,6 +1,5 @@
 """Native jobs that finish on a good day: what `check` finds in them, seeds and schedules repeat."""
 
-import json
 import re
 
 import pytest
@@ -57,9 +56,9 @@ def test_check_finds_it_in_the_passing_trace(finding, name):
     assert FAULTS[name][1] in " ".join(finding["notes"] + finding["help"])
 
 
-def test_its_schedule_repeats_it_on_the_machine(good_day, finding, ranktape):
-    options = ("--json", "--schedule", finding["schedule"])
-    report = json.loads(ranktape("replay", good_day.folder / "trace", *options, expect=1).stdout)
+def test_its_schedule_repeats_it_on_the_machine_100_times_in_100(good_day, finding, repeated):
+    report = repeated(good_day.folder / "trace", finding["schedule"])
+    assert report["outcome"] == "reproduced"
     assert [each["message"] for each in report["findings"]] == [finding["message"]]
 
 
