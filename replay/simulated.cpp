@@ -40,6 +40,7 @@ class Explorer {
   // Each job gets its own schedules.
   void explore(const Job& job) {
     const replay::ScheduleSpace space(job, asked_.is_strict);
+    ++jobs_;
     runs_ = 0;
     bool is_whole = false;
     if (asked_.strategy == Strategy::path) {
@@ -106,7 +107,8 @@ class Explorer {
       parts.push_back(fmt::format("{} {}", runs, name_of(strategy)));
     }
     std::vector<std::string>& notes = summary_.notes;
-    notes.push_back(fmt::format("runs: {}; {}", join_words(parts),
+    const std::string scope = jobs_ > 1 ? fmt::format(", summed over {} jobs", jobs_) : "";
+    notes.push_back(fmt::format("runs{}: {}; {}", scope, join_words(parts),
                                 summary_.is_exhaustive
                                     ? "that covers every schedule that could end differently"
                                     : "that is a sample, and not every schedule"));
@@ -125,6 +127,7 @@ class Explorer {
   Report::Replay summary_{.back_end = "sim", .is_exhaustive = true};
   std::optional<Report> failure_;
   std::map<Strategy, std::uint64_t> runs_by_strategy_;
+  std::uint64_t jobs_ = 0;
   std::uint64_t runs_ = 0;  // of the current job
   std::uint64_t deadlocked_ = 0;
   std::uint64_t digest_ = 0;

@@ -80,6 +80,8 @@ def test_each_scheduler_says_what_it_explored(healthy, ranktape, scheduler):
     report = replay(ranktape, healthy.run.folder / "trace", *options, expect=0)
     assert (report["schedules"], report["exhaustive"]) == (3, False)
     assert "not every schedule" in report["replay_notes"][0]
+    jobs = len(HEALTHY)
+    assert report["replay_notes"][0].startswith(f"runs, summed over {jobs} jobs: {3 * jobs} ")
 
 
 OVERLAPPING = [
