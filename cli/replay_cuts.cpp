@@ -47,6 +47,11 @@ CutAction add_cut_options(CLI::App& command) {
       ->type_name("B");
   return [cuts](ReplayRequest whole, bool is_strict) {
     if (cuts->empty()) return whole;
+    if (!cuts->ranks.empty() && whole.schedule && whole.schedule->strategy == Strategy::hold) {
+      throw std::invalid_argument(
+          "--schedule: this string cites an event by its place in the whole trace, which --ranks "
+          "changes; ranktape shrink gives a smaller trace with a string of its own");
+    }
     const auto changes = std::make_shared<std::vector<std::string>>();
     ReplayRequest request = whole;
     request.load = [=] {

@@ -24,7 +24,7 @@ FAULTS = {
 def sim(ranktape):
     @functools.cache
     def record(gpus, *command, flags=()):
-        options = ["--gpus", gpus, *flags, "--no-check", "-o", "trace"]
+        options = ["--gpus", gpus, *(flags or ["--no-check"]), "-o", "trace"]
         return ranktape("sim", *options, "--", *command).folder / "trace"
 
     return record
@@ -33,6 +33,11 @@ def sim(ranktape):
 @pytest.fixture(scope="module")
 def trace_of(sim, program):
     return lambda name, argument, gpus=3: sim(gpus, program(name), argument)
+
+
+@pytest.fixture(scope="module")
+def race(root):
+    return root / "tests/fixtures/format-1/read-before-wait"
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +104,35 @@ def test_a_finding_survives_shrinking_and_export(fault, trace_of, shrink, check,
         schedule = re.search(r"--schedule (\S+)", source)[1]
         hung = sim(report["ranks"], program, flags=("--schedule", schedule))
         assert kinds(check(hung)) == [(code, "observed")]
+
+
+def test_a_stalled_rank_stalls_in_the_reproducer_too(sim, program, shrink, check, reproducer):
+    trace = sim(3, program("ring"), "stall", flags=("--hang-after", 1))
+    summary, small = shrink(trace)
+    [finding] = check(small)["findings"]
+    assert finding["code"] == "rank-stalled"
+    assert [summary["ranks_kept"][rank] for rank in finding["culprits"]] == [1]
+    assert lines(finding) == lines(check(trace)["findings"][0])
+
+    source, stalling = reproducer(small)
+    assert "Note:" not in source and "--hang-after" in source
+    [again] = check(sim(summary["after"]["ranks"], stalling, flags=("--hang-after", 1)))["findings"]
+    assert (again["code"], again["culprits"]) == ("rank-stalled", finding["culprits"])
+
+
+def test_a_race_with_a_tensor_op_survives_shrinking_and_export(
+    race, shrink, check, reproducer, sim
+):
+    summary, small = shrink(race)
+    [finding] = check(small)["findings"]
+    assert (finding["code"], lines(finding)) == ("buffer-race", lines(check(race)["findings"][0]))
+    assert [summary["ranks_kept"][rank] for rank in finding["culprits"]] == [1]
+    assert summary["after"]["calls"] <= 2
+
+    source, racing = reproducer(small)
+    assert "average = gradient / 2" in source
+    [again] = check(sim(summary["after"]["ranks"], racing))["findings"]
+    assert (again["code"], again["culprits"]) == ("buffer-race", finding["culprits"])
 
 
 @pytest.mark.parametrize(("job", "gpus"), [("tour", 3), ("threads", 2), ("grouped", 2)])
@@ -174,6 +208,22 @@ def test_replay_cuts_and_says_so(ranktape, trace_of):
     assert (pair["ranks"], pair["findings"][0]["culprits"]) == (2, [1])
     assert len(pair["changes"]) == 2
     assert replay("--ranks", "0,2", expect=3)["findings"] == []
+
+
+def test_ranks_needs_only_their_own_tapes(ranktape, trace_of, tmp_path):
+    for tape in trace_of("ring", "healthy").iterdir():
+        shutil.copy(tape, tmp_path)
+    max(tmp_path.glob("[!l]*.tape")).unlink()  # any but the launcher's
+    complaint = ranktape("replay", tmp_path, "--ranks", "0-2", expect=2).stderr
+    held = re.search(r"it holds ranks (.*)", complaint)[1].replace(" ", "")
+    report = json.loads(ranktape("replay", tmp_path, "--ranks", held, "--json", expect=0).stdout)
+    assert (report["ranks"], report["calls"]) == (2, 10)
+
+
+def test_a_schedule_that_cites_an_event_goes_only_with_cuts_that_keep_it(ranktape, race, check):
+    replay = ("replay", race, "--schedule", check(race)["findings"][0]["schedule"])
+    assert "which --ranks changes" in ranktape(*replay, "--ranks", 1, expect=2).stderr
+    assert "buffer-race" in ranktape(*replay, "--until", 3, "--max-bytes", 64, expect=1).stdout
 
 
 def test_a_cut_trace_runs_on_fewer_gpus(ranktape_path, trace_of, sim, check, events):

@@ -118,6 +118,11 @@ void hold_against_whole(Report& report, const Trace& whole, bool is_strict) {
     return true;
   };
   for (const Finding& finding : std::exchange(report.findings, {})) {
+    if (finding.code == "wrong-result") {
+      report.findings.push_back(finding);
+      report.findings.back().notes.emplace_back("these are the cut trace's rank numbers");
+      continue;
+    }
     if (take_from(plain, finding)) continue;
     const auto schedule = finding.schedule ? parse_schedule(*finding.schedule) : std::nullopt;
     if (schedule && take_from(check_trace(whole, {schedule, is_strict}).findings, finding))

@@ -24,7 +24,8 @@ std::vector<std::string> cut_trace(Trace& trace, const Cuts& cuts);
 
 // A cut can take away a majority, an order that other ranks gave, or the cause of a failure. So
 // each finding of the cut trace's report gives way to the whole trace's own, with the job's rank
-// numbers, and one that the whole trace lacks becomes an unknown.
+// numbers, and one that the whole trace lacks becomes an unknown. A wrong result stays, since no
+// cut can cause one.
 void hold_against_whole(Report& report, const Trace& whole, bool is_strict);
 
 // "rank 5 is now rank 1 and 9 is 2"; empty if no number changes. `origins` are the old numbers.

@@ -56,7 +56,7 @@ class ProcessWriter {
     if (threads_.size() == 1) threads_.begin()->second.device = script.devices.back();
   }
 
-  std::string write() && {
+  std::string write(bool stalls) && {
     for (step_ = 0; step_ < script_.steps.size(); ++step_) {
       const Event& event = *script_.steps[step_];
       const auto thread = threads_.find(event.thread);
@@ -65,7 +65,7 @@ class ProcessWriter {
       std::visit([&](const auto& body) { write_step(body); }, event.body);
       flush(event);
     }
-    return fmt::format("{}\n{}\n{}", set_up(), body_, ending());
+    return fmt::format("{}\n{}\n{}", set_up(), body_, ending(stalls));
   }
 
  private:
@@ -119,11 +119,12 @@ class ProcessWriter {
     return text;
   }
 
-  std::string ending() const {
+  std::string ending(bool stalls) const {
     std::string text;
     for (std::size_t number = 1; threads_.size() > 1 && number <= threads_.size(); ++number) {
       text += fmt::format("  thread{}.wait();\n", number);
     }
+    if (stalls) return text + "  for (;;) pause();  // the job's rank got no further\n";
     for (const std::int32_t device : script_.devices) {
       if (script_.devices.size() > 1) {
         text += fmt::format("  CHECK(cudaSetDevice({}));\n", gpu_of(device));
@@ -428,8 +429,8 @@ std::string function_name(const gpu::Script& script) {
 }
 
 std::string write_process(const Catalog& catalog, const gpu::Script& script, std::int32_t first_gpu,
-                          std::set<Helper>& helpers) {
-  return ProcessWriter(catalog, script, first_gpu, helpers).write();
+                          bool stalls, std::set<Helper>& helpers) {
+  return ProcessWriter(catalog, script, first_gpu, helpers).write(stalls);
 }
 
 Exit ending_of(const Catalog& catalog, const Worker& worker) {

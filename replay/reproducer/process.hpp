@@ -14,9 +14,9 @@ namespace ranktape::reproducer {
 std::string function_name(const gpu::Script& script);
 
 // The function's body. Its devices become the GPUs from `first_gpu` on. Adds the helpers that it
-// calls.
+// calls. A process that `stalls` stays alive after its last call.
 std::string write_process(const Catalog& catalog, const gpu::Script& script, std::int32_t first_gpu,
-                          std::set<Helper>& helpers);
+                          bool stalls, std::set<Helper>& helpers);
 
 // How the function ends, after it has waited for its GPUs: as the process did, unless that was
 // another process's doing.

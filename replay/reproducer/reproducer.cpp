@@ -19,6 +19,8 @@ namespace {
 
 using reproducer::comment;
 
+constexpr std::uint64_t kPatienceSeconds = 2;  // with a rank that stalls
+
 constexpr std::string_view kMain = R"(
 int main() {{
   void* memory = mmap(nullptr, {} * sizeof(SharedId), PROT_READ | PROT_WRITE,
@@ -63,10 +65,21 @@ void require_whole_nccl_job(const Job& job) {
   }
 }
 
-// Whether the calls and waits alone, without what the framework told, have a finding of this code.
-bool shows(const std::string& code, const Catalog& catalog, const gpu::Scripts& scripts) {
+bool is_stall(const Finding* finding) {
+  return finding != nullptr && finding->code == "rank-stalled" && !finding->culprits.empty();
+}
+
+bool stalls(const gpu::Script& script, const Finding* finding) {
+  return is_stall(finding) && std::ranges::any_of(script.devices, [&](std::int32_t device) {
+           return std::ranges::binary_search(finding->culprits, script.worker->rank_on(device));
+         });
+}
+
+// Whether the calls and waits alone, without what the framework told, have a finding of its code.
+bool shows(const Finding& wanted, const Catalog& catalog, const gpu::Scripts& scripts) {
   Trace trace{catalog};
   Tape launcher{~std::uint64_t{0}, {.role = Role::launcher}};
+  std::uint64_t last_us = 0;
   for (const gpu::Script& script : scripts.processes) {
     Tape& tape = trace.tapes.emplace_back(Tape{script.worker->tape->id, {.launcher = launcher.id}});
     for (const Event* step : script.steps) {
@@ -80,6 +93,8 @@ bool shows(const std::string& code, const Catalog& catalog, const gpu::Scripts& 
       }
     }
     const std::uint64_t time_us = tape.events.back().time_us;
+    last_us = std::max(last_us, time_us);
+    if (stalls(script, &wanted)) continue;
     const Exit exit = reproducer::ending_of(catalog, *script.worker);
     // Ranks that did not exit or die by themselves may never get to their end.
     if (exit.signal == SIGKILL) {
@@ -88,9 +103,13 @@ bool shows(const std::string& code, const Catalog& catalog, const gpu::Scripts& 
       tape.events.push_back({0, time_us, exit});
     }
   }
+  if (is_stall(&wanted)) {
+    launcher.events.push_back(
+        {0, last_us + kPatienceSeconds * 1'000'000, JobStop{StopReason::hang}});
+  }
   trace.tapes.push_back(std::move(launcher));
   return std::ranges::any_of(check_trace(trace).findings,
-                             [&](const Finding& finding) { return finding.code == code; });
+                             [&](const Finding& finding) { return finding.code == wanted.code; });
 }
 
 std::string write_header(const Finding* finding, const std::vector<std::string>& notes,
@@ -106,7 +125,8 @@ std::string write_header(const Finding* finding, const std::vector<std::string>&
       text += comment("The recorded run escaped it, and so may a run on GPUs.");
   }
   text += "//\n//   nvcc -g -cudart shared reproducer.cpp -lnccl -o reproducer\n";
-  text += fmt::format("//   ./reproducer\n//   ranktape sim --gpus {} -- ./reproducer\n", gpus);
+  text += fmt::format("//   ./reproducer\n//   ranktape sim --gpus {}{} -- ./reproducer\n", gpus,
+                      is_stall(finding) ? fmt::format(" --hang-after {}", kPatienceSeconds) : "");
   // Only such a schedule names no event of the trace, and so holds for another run.
   const auto schedule =
       finding && finding->schedule ? parse_schedule(*finding->schedule) : std::nullopt;
@@ -139,7 +159,7 @@ Reproducer write_reproducer(const Trace& trace) {
   const gpu::Scripts scripts = gpu::write_scripts(runnable);
 
   Reproducer result;
-  if (finding != nullptr && !shows(finding->code, trace.catalog, scripts)) {
+  if (finding != nullptr && !shows(*finding, trace.catalog, scripts)) {
     result.notes.push_back(fmt::format(
         "the program will not show the {}: it does not lie in the calls that NCCL accepted",
         finding->code));
@@ -162,8 +182,9 @@ Reproducer write_reproducer(const Trace& trace) {
     // Programs without a framework can have several processes of one rank.
     if (std::ranges::count(names, names.back()) > 1)
       names.back() += fmt::format("_{}", names.size());
-    functions += fmt::format("\nvoid {}() {{\n{}}}\n", names.back(),
-                             reproducer::write_process(trace.catalog, script, gpus, helpers));
+    functions += fmt::format(
+        "\nvoid {}() {{\n{}}}\n", names.back(),
+        reproducer::write_process(trace.catalog, script, gpus, stalls(script, finding), helpers));
     gpus += std::ssize(script.devices);
     left_out -=
         std::ranges::count_if(script.steps, [](const Event* step) { return step->as<Call>(); });

@@ -125,6 +125,13 @@ TEST(Cuts, AnEchoOfARankThatWasLeftOutIsNoFinding) {
   EXPECT_THAT(report.unknowns, has_line("the cut may be its cause"));
 }
 
+TEST(Cuts, AWrongResultIsNotPutDownToTheCut) {
+  Report report{.findings = {{.code = "wrong-result"}}};
+  hold_against_whole(report, PlantedJob::build({4, 3}), false);
+  EXPECT_EQ(report.verdict, Verdict::faulty);
+  EXPECT_THAT(report.findings.at(0).notes, has_line("the cut trace's rank numbers"));
+}
+
 TEST(Cuts, SmallerBuffersFitAndStillDisagree) {
   const Trace cut = after(PlantedJob::build({4, 3, Fault::count, 1}), {.bytes_max = 64});
   expect_error(check_trace(cut), "collective-mismatch", {1});
