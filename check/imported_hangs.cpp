@@ -18,6 +18,9 @@ namespace {
 // File times may be cut to whole seconds, or to two.
 constexpr std::uint64_t kFileTimeGrainUs = 2 * kOneSecondUs;
 constexpr std::uint64_t kMomentUs = kOneSecondUs / 4;
+constexpr const char* kSilenceHelp =
+    "read the silent rank's own output for an exception, and its host's dmesg for a kill; if its "
+    "file is only mislaid, add it";
 
 bool holds(const Ranks& ranks, std::int32_t rank) {
   return std::binary_search(ranks.begin(), ranks.end(), rank);
@@ -38,8 +41,9 @@ class HangAnalysis {
   }
 
   void run() {
-    if (!has_stood_still() || !(report_roots() || report_cycle(false) || report_suspects() ||
-                                (suspects_.empty() && report_cycle(true)))) {
+    if (!has_stood_still() ||
+        !(report_roots() || report_cycle(false) || report_suspects() || report_lone_silence() ||
+          (suspects_.empty() && report_cycle(true)))) {
       tell_unknowns();
     }
   }
@@ -283,9 +287,23 @@ class HangAnalysis {
                                history == nullptr ? "there is nothing here" : "no wait is shown")
                  : "the evidence may hide a wait of theirs, so no rank is blamed");
     add_last_calls(suspects_, finding);
-    finding.help = {
-        {"read the silent rank's own output for an exception, and its host's dmesg for "
-         "a kill; if its file is only mislaid, add it"}};
+    finding.help = {{kSilenceHelp}};
+    return true;
+  }
+
+  // For timeouts whose lines do not say which collective it was.
+  bool report_lone_silence() {
+    const std::int32_t size = evidence_.job.world_size;
+    if (!standings_.calls.empty() || size < 3 || std::ssize(timed_out_) != size - 1) return false;
+    std::int32_t silent = 0;
+    while (holds(timed_out_, silent)) ++silent;
+    if (evidence_.history_of(silent) != nullptr) return false;
+    Finding& finding = diagnosis_.add("rank-silent").finding;
+    finding.message = fmt::format("every rank but rank {} timed out", silent);
+    finding.culprits = {silent};
+    finding.notes = {
+        fmt::format("the lines name no collective, and of rank {} they show no wait", silent)};
+    finding.help = {{kSilenceHelp}};
     return true;
   }
 

@@ -129,10 +129,11 @@ def test_a_rank_that_is_behind_is_blamed_only_after_a_timeout_or_its_end(judge):
         return loggers
 
     assert judge(job()) == "inconclusive"
-    timed_out, ended = job(), job()
+    timed_out, timed_out_barely, ended = job(), job(), job()
+    timed_out_barely[3].lines.append(bare_timeout(3))
     timed_out[3].time_out(13)
     ended[2].end()
-    assert judge(timed_out) == ("rank-stalled", [2])
+    assert judge(timed_out) == judge(timed_out_barely) == ("rank-stalled", [2])
     assert judge(ended) == ("unmatched-call", [2])
 
 
@@ -204,6 +205,19 @@ def timeouts(size, ranks, *arguments, **options):
 )
 def test_the_watchdogs_lines_alone(judge, ranks, expected, group):
     assert judge(timeouts(5, ranks, group=group)) == expected
+
+
+def bare_timeout(rank):
+    prefix = f"[rank{rank}]:[E1226 09:48:19.596332895 WorkNCCL.cpp:379]"
+    return f"{prefix} [TC][rank={rank % 2}][name=3] Operation timed out after 12938 ms"
+
+
+@pytest.mark.parametrize(
+    ("ranks", "expected"),
+    [((0, 1, 3), ("rank-silent", [2])), ((0, 3), "inconclusive"), ((0, 1, 2), "inconclusive")],
+)
+def test_timeouts_that_name_no_call(report_of, ranks, expected):
+    assert outcome(report_of([bare_timeout(rank) for rank in ranks])) == expected
 
 
 def test_the_sizes_of_a_gather_tell_of_a_silent_last_rank(judge):

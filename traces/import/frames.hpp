@@ -16,9 +16,9 @@ inline std::string short_text(std::string_view text) {
 
 inline Frame frame_at(std::string_view file, std::uint32_t line, std::string_view function) {
   Frame frame{short_text(file), line, short_text(function)};
-  const bool is_library = contains(frame.file, "-packages/") ||
-                          contains(frame.file, "/lib/python3") ||
-                          contains("/" + frame.file, "/torch/");
+  const bool is_library =
+      contains(frame.file, "-packages/") || contains(frame.file, "/lib/python3") ||
+      contains(frame.file, "/lib/ranktape/") || contains("/" + frame.file, "/torch/");
   frame.is_user = frame.file.ends_with(".py") && !is_library;
   return frame;
 }

@@ -270,6 +270,9 @@ class WatchdogLines {
       } else {
         ++log_.lines_unparsed;
       }
+    } else if (const std::optional<TimeoutLine> bare = parse_bare_timeout(line)) {
+      has_lines_ = true;
+      if (const auto own = rank ? rank : bare->rank) add_timeout(*own, *bare);
     } else if (const std::optional<StatusLine> status = parse_status(line)) {
       if (rank || status->group_id == 0) add_status(rank.value_or(status->rank), *status);
     } else if (rank && contains(line, "Stack trace of the failed collective:")) {

@@ -157,6 +157,19 @@ std::optional<TimeoutLine> parse_timeout(std::string_view line) {
   return timeout;
 }
 
+std::optional<TimeoutLine> parse_bare_timeout(std::string_view line) {
+  TimeoutLine timeout;
+  std::int32_t rank = 0;
+  Cursor cursor(line);
+  cursor.skip_past("[TC][rank=").number(rank).expect("][name=");
+  const std::string_view group = cursor.until("]");
+  if (!cursor.expect(" Operation timed out after ").number(timeout.timeout_ms).expect(" ms")) {
+    return std::nullopt;
+  }
+  if (group == "0" && is_rank(rank)) timeout.rank = rank;
+  return timeout;
+}
+
 std::optional<StatusLine> parse_status(std::string_view line) {
   StatusLine status;
   Cursor cursor(line);

@@ -77,6 +77,8 @@ struct StatusLine {
   std::int64_t completed = 0;
   std::optional<std::uint64_t> failed;  // none if the rank only heard of another's timeout
 };
+// PyTorch 2.16 says only how long a call took. The line's `number` is 0.
+std::optional<TimeoutLine> parse_bare_timeout(std::string_view line);
 std::optional<StatusLine> parse_status(std::string_view line);
 
 // "#0 all_reduce from /x/distributed_c10d.py:2806"
