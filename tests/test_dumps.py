@@ -12,6 +12,7 @@ from dump_files import START_NS, outcome, raw_zstd, rings_of, torch_json, torch_
 FORMS = {
     "pickle": torch_pickle,
     "json": torch_json,
+    "doubles": lambda dump: json.dumps(json.loads(torch_json(dump), parse_int=float)).encode(),
     "resaved": lambda dump: pickle.dumps({**dump, "health": {"gpu": (1.5, b"x", None)}}, 4),
 }
 
@@ -52,7 +53,7 @@ def test_every_form_shows_a_mismatch(check, tmp_path, form, backend):
     assert (report["source"], report["ranks"], report["calls"]) == ("dumps", 4, 28)
     assert "no reduction, root, stride" in report["notices"][0]
     sites = {(site["file"], site["line"]) for site in report["findings"][0]["sites"]}
-    assert sites == (set() if form == "json" else {("/job/train.py", 12)})
+    assert sites == (set() if form in ("json", "doubles") else {("/job/train.py", 12)})
 
 
 def test_replay_and_show_take_dumps(ranktape, check, tmp_path):

@@ -54,6 +54,7 @@ DRESSES = {
     "time": lambda text: text.replace("node", "[2026-12-25 03:00:00] node").encode(),
     "colour": lambda text: text.replace("node", "\x1b[36m(Worker pid=7)\x1b[0mnode").encode(),
     "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "web page": lambda text: text.replace(" count", "\N{NO-BREAK SPACE}count").encode(),
     "utf-16": lambda text: text.encode("utf-16"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "no newlines": lambda text: text.replace("0x5600\n", "0x5600").encode(),

@@ -138,17 +138,19 @@ class DumpReader::Impl {
     }
   }
 
-  [[noreturn]] void fail(const std::string& cause) const {
+  [[noreturn, gnu::noinline]] void fail(const std::string& cause) const {
     if (const std::size_t offset = tree_.offset_of(part_)) throw FormatError(offset, cause);
     throw FormatError(cause);
   }
 
   void spend(std::size_t visits) {
-    if (visits >= visits_left_) {
-      fail(fmt::format("its memo makes it grow past the limit of {} values for each byte",
-                       kVisitsPerByteMax));
-    }
+    if (visits >= visits_left_) refuse_growth();
     visits_left_ -= visits + 1;
+  }
+
+  [[noreturn, gnu::noinline]] void refuse_growth() const {
+    fail(fmt::format("its memo makes it grow past the limit of {} values for each byte",
+                     kVisitsPerByteMax));
   }
 
   std::span<const Value> visit(std::span<const Value> items) {
@@ -174,13 +176,14 @@ class DumpReader::Impl {
     static constexpr TextFacts kNoText{0, kOther};
     if (value.kind != Value::Kind::text) return kNoText;
     TextFacts& facts = texts_[value.number];
-    if (facts.key == kUnseen) {
-      const std::string_view text = tree_.text(value);
-      const auto* name = std::find(kKeyNames.begin(), kKeyNames.end(), text);
-      facts = {hash_text(text),
-               name == kKeyNames.end() ? kOther : Key(kFrames + (name - kKeyNames.begin()))};
-    }
+    if (facts.key == kUnseen) facts = study(tree_.text(value));
     return facts;
+  }
+
+  [[gnu::noinline]] static TextFacts study(std::string_view text) {
+    const auto* name = std::find(kKeyNames.begin(), kKeyNames.end(), text);
+    return {hash_text(text),
+            name == kKeyNames.end() ? kOther : Key(kFrames + (name - kKeyNames.begin()))};
   }
 
   Members members_of(Value ranks) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <simdjson.h>
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <unordered_map>
 
@@ -21,6 +22,12 @@ struct JsonReader::State {
     return known->second;
   }
 
+  // Tools that know only doubles write 1024.0, or 1.7e+18.
+  static Value whole_number(double number) {
+    if (std::abs(number) >= 0x1p63 || number != std::trunc(number)) return {Value::Kind::other};
+    return {Value::Kind::integer, static_cast<std::int64_t>(number)};
+  }
+
   // The parser has bounded the depth.
   Value convert(simdjson::dom::element element, Tree& tree) {
     using Type = simdjson::dom::element_type;
@@ -28,6 +35,7 @@ struct JsonReader::State {
       case Type::NULL_VALUE: return {};
       case Type::BOOL: return {Value::Kind::integer, element.get_bool().value_unsafe() ? 1 : 0};
       case Type::INT64: return {Value::Kind::integer, element.get_int64().value_unsafe()};
+      case Type::DOUBLE: return whole_number(element.get_double().value_unsafe());
       case Type::STRING: return text(element.get_string().value_unsafe(), tree);
       case Type::ARRAY:
       case Type::OBJECT: return convert_container(element, tree);

@@ -29,6 +29,8 @@ class LineSplitter {
         finish(take);
       } else if (letter == '\x1b' || is_in_escape_) {
         is_in_escape_ = !is_letter(letter);
+      } else if (letter == '\xa0' && line_.ends_with('\xc2')) {
+        line_.back() = ' ';  // a no-break space, from a web page
       } else if (static_cast<unsigned char>(letter) >= ' ' || letter == '\t') {
         line_ += letter;
         if (line_.size() == kLineBytesMax) finish(take);

@@ -80,7 +80,7 @@ class Unpickler {
   Unpickler(std::string_view bytes, Tree& tree)
       : begin_(bytes.data()), end_(begin_ + bytes.size()), tree_(tree) {}
 
-  Value run() {
+  [[gnu::flatten]] Value run() {
     const char* at = begin_;
     Value* top = stack_.data();  // the first free place
     Value* floor = top;          // where the latest mark stands
@@ -89,6 +89,14 @@ class Unpickler {
     std::size_t depth = 0;
 
     for (;;) {
+      // Most opcodes recall a key or a frame, and they come in runs.
+      const std::span<const Value> memo = memo_;
+      for (; end_ - at >= 2 && at[0] == kBinGet && top != ceiling; at += 2) {
+        const auto slot = static_cast<std::uint8_t>(at[1]);
+        if (slot >= memo.size()) break;
+        *top++ = memo[slot];
+      }
+
       const char* const opcode = at;
       const auto take = [&](std::size_t count) {
         if (static_cast<std::size_t>(end_ - at) < count) fail(end_, "the pickle is cut short");
@@ -189,11 +197,12 @@ class Unpickler {
     return integer(number);
   }
 
-  [[noreturn]] void fail(const char* where, const char* cause, std::size_t limit = 0) const {
+  [[noreturn, gnu::noinline]] void fail(const char* where, const char* cause,
+                                        std::size_t limit = 0) const {
     throw FormatError(where - begin_, cause + (limit == 0 ? "" : std::to_string(limit)));
   }
 
-  [[noreturn]] void refuse(const char* opcode) const {
+  [[noreturn, gnu::noinline]] void refuse(const char* opcode) const {
     throw FormatError(opcode - begin_, why_refused(*opcode));
   }
 
@@ -214,7 +223,7 @@ class Unpickler {
   }
 
   // Picklers number their slots densely, so a slot's number cannot be used to claim memory.
-  void memoize(const char* where, std::size_t slot, Value value) {
+  [[gnu::noinline]] void memoize(const char* where, std::size_t slot, Value value) {
     if (slot > memo_.size() + 1) fail(where, "it skips memo slots");
     if (slot >= kMemoSlotsMax) fail(where, "its memo is larger than the limit of ", kMemoSlotsMax);
     if (slot >= memo_.size()) memo_.resize(slot + 1);

@@ -12,12 +12,13 @@ Value Tree::find(Value map, std::string_view key) const {
   return {};
 }
 
+void Tree::grow() { items_.resize(item_count_ + item_count_ / 2); }
+
 // Python's pickler fills a list a thousand items at a time, or one by one.
 void Tree::extend(Container& container, std::span<const Value> items) {
   const std::size_t size = container.size + items.size();
   if (size > container.capacity) {
-    const std::size_t begin = items_.size();
-    items_.resize(begin + 2 * size);
+    const std::size_t begin = claim(2 * size);
     std::copy_n(items_.data() + container.begin, container.size, items_.data() + begin);
     container.begin = begin;
     container.capacity = 2 * size;

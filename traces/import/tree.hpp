@@ -1,6 +1,7 @@
 // Plain data, as a pickle or a JSON text holds it. One tree serves many files in turn.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -20,7 +21,7 @@ class Tree {
   void clear() {
     texts_.clear();
     containers_.clear();
-    items_.clear();
+    item_count_ = 0;
   }
 
   // The text must outlive its use.
@@ -38,9 +39,14 @@ class Tree {
   void append(Value container, std::span<const Value> items) {
     Container& own = containers_[container.number];
     if (own.size != 0) return extend(own, items);
-    own.begin = items_.size();
+    own.begin = claim(items.size());
     own.size = own.capacity = items.size();
-    items_.insert(items_.end(), items.begin(), items.end());
+    // Most lists have one item, for which a call of memcpy is slow.
+    if (items.size() == 1) {
+      items_[own.begin] = items.front();
+    } else if (!items.empty()) {
+      std::copy(items.begin(), items.end(), items_.data() + own.begin);
+    }
   }
 
   // Empty for a value of another kind.
@@ -60,7 +66,7 @@ class Tree {
 
   std::size_t text_count() const { return texts_.size(); }
   std::size_t container_count() const { return containers_.size(); }
-  std::size_t size() const { return texts_.size() + containers_.size() + items_.size(); }
+  std::size_t size() const { return texts_.size() + containers_.size() + item_count_; }
 
  private:
   struct Container {
@@ -75,11 +81,19 @@ class Tree {
     const Container& own = containers_[value.number];
     return {items_.data() + own.begin, own.size};
   }
+  // Where this many more items begin.
+  std::size_t claim(std::size_t count) {
+    item_count_ += count;
+    if (item_count_ > items_.size()) grow();
+    return item_count_ - count;
+  }
+  void grow();
   void extend(Container& container, std::span<const Value> items);
 
   std::vector<std::string_view> texts_;
   std::vector<Container> containers_;
-  std::vector<Value> items_;
+  std::vector<Value> items_;  // with room to spare
+  std::size_t item_count_ = 0;
 };
 
 }  // namespace ranktape::imports
