@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(ranktape VERSION 0.1.0 LANGUAGES C CXX)
 
 option(RANKTAPE_TESTS "Build the tests" ON)
+option(RANKTAPE_FUZZ "Link the fuzzers, which needs Clang" OFF)
 
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)

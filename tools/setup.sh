@@ -11,6 +11,8 @@ build_packages=(ca-certificates ccache cmake g++ libbenchmark-dev libbz2-dev lib
   libxxhash-dev libzstd-dev ninja-build nlohmann-json3-dev python3-venv zlib1g-dev)
 # shellcheck disable=SC2034  # ./dev passes these to set_up
 lint_packages=(clang-format clang-tidy git)
+# shellcheck disable=SC2034
+fuzz_packages=(clang libclang-rt-dev)
 
 # Names are spelled as in their .dist-info folders.
 venv_wheels=(torch==2.16.0 numpy==2.4.6 pytest==9.2.0 ruff==0.17.8 mypy==2.5.0)

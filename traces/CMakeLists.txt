@@ -10,5 +10,6 @@ ranktape_library(traces SOURCES folder_writer.cpp json_lines.cpp reader.cpp segm
                  USES traces_writer ${ZSTD_LIBRARY} nlohmann_json::nlohmann_json)
 
 add_subdirectory(import)
+add_subdirectory(fuzz)
 
 ranktape_test(traces_test SOURCES injection_test.cpp tape_test.cpp USES traces)

@@ -1,0 +1,25 @@
+# The preset `fuzz` links these with libFuzzer. A build with tests only lists them, for clang-tidy.
+if(NOT RANKTAPE_FUZZ AND NOT RANKTAPE_TESTS)
+  return()
+endif()
+
+add_custom_target(fuzzers)
+set_target_properties(fuzzers PROPERTIES RANKTAPE_IS_TEST ON)
+foreach(name dump log stream tape word)
+  if(RANKTAPE_FUZZ)
+    add_executable(${name}_fuzzer ${name}_fuzzer.cpp)
+    target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${name}_fuzzer OBJECT EXCLUDE_FROM_ALL ${name}_fuzzer.cpp)
+  endif()
+  target_link_libraries(${name}_fuzzer PRIVATE traces_import)
+  add_dependencies(fuzzers ${name}_fuzzer)
+endforeach()
+
+# It takes single files of other folders, whose whole libraries are slow to build under sanitizers.
+target_include_directories(word_fuzzer PRIVATE ${PROJECT_SOURCE_DIR})
+if(RANKTAPE_FUZZ)
+  foreach(source check/words.cpp runtime/virtual/device/visibility.cpp sim/schedule.cpp)
+    target_sources(word_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/${source})
+  endforeach()
+endif()
