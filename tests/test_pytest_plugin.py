@@ -4,7 +4,6 @@ import re
 import shlex
 import shutil
 import sys
-import sysconfig
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -17,7 +16,8 @@ def python(run, root, ranktape_path, tmp_path_factory):
     venv = tmp_path_factory.mktemp("venv")
     run(sys.executable, "-m", "venv", "--without-pip", venv, expect=0)
     (site,) = venv.glob("lib/python*/site-packages")
-    (site / "shared.pth").write_text(sysconfig.get_path("purelib"))
+    borrowed = [folder for folder in sys.path if folder.endswith("site-packages")]
+    (site / "shared.pth").write_text("\n".join(borrowed))
     (venv / "bin/ranktape").symlink_to(ranktape_path)
     run(venv / "bin/python", root / "tools/link_package.py", expect=0)
     return venv / "bin/python"
@@ -77,7 +77,7 @@ def test_a_ranks_assertion_is_shown_as_itself(suite):
     assert text.startswith("rank 1: AssertionError: assert 1.0 == (1 + (6 * 1))")
     assert "where 1.0 = summed(1)" in text
     assert "error[rank-exception]" in text
-    assert "ranks.py" not in text
+    assert "ranktape/api" not in text
 
 
 def test_only_the_bad_seed_fails_and_its_trace_is_kept(suite, check):
@@ -124,11 +124,22 @@ def test_skip_and_xfail_reach_pytest(suite):
 
 
 def test_what_did_not_run_to_its_end_does_not_pass(suite):
-    assert "before it returned" in failure(suite, "test_leaves_early[seed0]")
+    assert failure(suite, "test_leaves_early[seed0]").startswith(
+        "rank 0 exited with status 0 before it returned"
+    )
     assert "'lock' cannot be pickled" in failure(suite, "test_takes_a_lock[seed0-lock0]")
     assert "not for async tests or a TestCase" in suite[1]["test_method"].find("error").text
     assert failure(suite, "test_times_out").startswith("timed out")
     assert suite[0].survivors == []
+
+
+def test_a_bad_keyword_is_named_in_one_line(suite):
+    assert re.fullmatch(
+        r"ranktape: 'gpu' is none of .* gpus, .*", failure(suite, "test_has_a_typo[seed0]")
+    )
+    assert re.fullmatch(
+        r"ranktape: --inject: 'boom' .*", failure(suite, "test_has_a_bad_option[seed0]")
+    )
 
 
 def test_the_command_line_chooses_seeds_and_keeps_traces(suite, run_suite):

@@ -71,8 +71,13 @@ class VirtualGpus:
     ) -> Run:
         """The same for one seed, which the command line does not change."""
         __tracebackhide__ = True
+        from .api.command import CommandError
         from .api.simulation import new_folder, sim
 
+        known = inspect.signature(sim).parameters.keys() - {"job", "arguments", "output", "seed"}
+        for unknown in options.keys() - known:
+            choices = ", ".join(sorted({*known, "seeds", "allow_inconclusive"}))
+            pytest.fail(f"ranktape: {unknown!r} is none of the keywords {choices}", pytrace=False)
         options = {"gpus": _DEFAULT_GPUS, "timeout": _DEFAULT_TIMEOUT_SECONDS, **options}
         if (timeout := self._config.getoption("ranktape_timeout")) is not None:
             options["timeout"] = timeout or None
@@ -86,6 +91,8 @@ class VirtualGpus:
         trace = new_folder(parent, name.strip("-"))
         try:
             run = sim(job, *arguments, output=trace, **options)
+        except CommandError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
         finally:
             with contextlib.suppress(OSError):
                 trace.rmdir()  # if the job never started

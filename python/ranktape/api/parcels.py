@@ -43,7 +43,9 @@ def dumps(value: object, what: str) -> bytes:
 def pack(value: object, what: str) -> Parcel:
     parcel = Parcel(dumps(value, what), list(sys.path), {}, set())
     for name, module in list(sys.modules.items()):
-        members = vars(module) if type(module) is ModuleType else {}
+        if type(module) is not ModuleType or name.partition(".")[0] == "ranktape":
+            continue  # the ranks have the launcher's copy of this package
+        members = vars(module)
         if isinstance(file := members.get("__file__"), str) and file.endswith(".py"):
             parcel.files[_MAIN_ALIAS if name == "__main__" else name] = file
             if "@pytest_ar" in members:

@@ -51,7 +51,7 @@ def main() -> None:
     ]
     for process in ranks:
         process.start()
-    store = dist.TCPStore(
+    store = dist.TCPStore(  # type: ignore[attr-defined]
         _LOOPBACK, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
     )
     has_succeeded = _supervise(job, ranks)
@@ -77,14 +77,14 @@ def _supervise(job: FunctionJob, ranks: list[BaseProcess]) -> bool:
         elif not running or time.monotonic() > deadline:
             break
         multiprocessing.connection.wait(running, _TICK_SECONDS)
+    for rank, process in enumerate(ranks):
+        if rank != victim and process.exitcode is not None and job.load_end(rank).how == "lost":
+            job.save_end(RankEnd(rank, "lost", f"{_describe(process.exitcode)} before it returned"))
     for process in ranks:
         process.terminate()
     for process in ranks:
         process.join(_GRACE_SECONDS)
         process.kill()
-    for rank, process in enumerate(ranks):
-        if rank != victim and job.load_end(rank).how == "lost":
-            sys.stderr.write(f"ranktape: rank {rank} {_describe(process)} before it returned\n")
     return not has_failed and not any(process.exitcode for process in others)
 
 
@@ -98,8 +98,7 @@ def _lost_to_injection() -> int | None:
     return int(dict(each.split("=") for each in settings.split(","))["rank"])
 
 
-def _describe(process: BaseProcess) -> str:
-    status = -signal.SIGKILL if process.exitcode is None else process.exitcode
+def _describe(status: int) -> str:
     return f"got {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
 
 
@@ -163,7 +162,8 @@ class _HostPickler(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor) and value.is_cuda:
-            return value.detach().cpu().__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+            on_host: object = value.detach().cpu()
+            return on_host.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
         return NotImplemented
 
 

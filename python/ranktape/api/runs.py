@@ -18,7 +18,7 @@ class RankEnd:
 
     rank: int
     how: Literal["returned", "raised", "skipped", "lost"]
-    summary: str = ""  # the exception's type and message, or the reason for the skip
+    summary: str = ""  # the exception's type and message, the skip's reason, or how it was lost
     traceback: str = ""
     time: float = field(default=0, repr=False)
     pickled: bytes | None = field(default=None, repr=False)
@@ -103,6 +103,8 @@ class Run:
             return f"{errors[0].code}: {errors[0].message}"
         if self.timed_out:
             return "timed out"
+        if lost := next((end for end in self.ranks if end.how == "lost" and end.summary), None):
+            return f"rank {lost.rank} {lost.summary}"
         if self.outcome == "inconclusive":
             return f"inconclusive: {next(iter(self.report.unknowns), 'the job was stopped')}"
         if self.status < 0:

@@ -70,6 +70,16 @@ def test_takes_a_lock(lock):
     pass
 
 
+@pytest.mark.ranktape(gpu=2)
+def test_has_a_typo():
+    pass
+
+
+@pytest.mark.ranktape(inject="boom")
+def test_has_a_bad_option():
+    pass
+
+
 @pytest.mark.ranktape
 class TestCase(unittest.TestCase):
     def test_method(self):
