@@ -159,6 +159,22 @@ TEST(Races, G2_AGroupsCallHidesNothingFromTheWorkInsideIt) {
   expect_race(job);
 }
 
+TEST(Races, G2_WorkInsideAGroupRacesOnlyIfItCanOutlastTheGroupsEnd) {
+  const auto copying_to = [](Memory memory) {
+    NativeJob job(2);
+    for (const std::int32_t rank : {0, 1}) {
+      job.add(rank, GroupStart{});
+      job.all_reduce(rank, 1, 1, kBuffer);
+      if (rank == 0) job.add(rank, Copy{2, Memory::device, memory, true, kBufferBytes, kBuffer, 1});
+      job.add(rank, GroupEnd{});
+    }
+    job.finish();
+    return job;
+  };
+  expect_safe(copying_to(Memory::pageable));  // S6
+  EXPECT_EQ(copying_to(Memory::pinned).check().findings.at(0).code, "buffer-race");
+}
+
 TEST(Races, G6_AnotherCommunicatorsCallHidesNothingInAGroup) {
   NativeJob job(2);
   for (const std::int32_t rank : {0, 1}) {

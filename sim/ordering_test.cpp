@@ -130,6 +130,15 @@ TEST(Groups, G9_OneCommunicatorIsSerialAcrossStreams) {
   EXPECT_TRUE(rig.is_ordered(first, rig.call(0, all_reduce(), kWorld, kStreamB)));
 }
 
+TEST(Groups, G10_SlotsThatGoInOrderAreDealtOutInTurn) {
+  Rig rig(2, {.kernel_slots = 2, .slots_go_in_order = true});
+  rig.call(0, all_reduce(), kOther, kStreamB);
+  for (const bool has_slot : {true, false}) {
+    rig.call(1, all_reduce());
+    EXPECT_EQ(rig.finishes(rig.call(0, all_reduce())), has_slot);
+  }
+}
+
 TEST(Groups, G10_OppositeOrdersOnOneStreamFormACycle) {
   Rig rig(2);
   issue_in_opposite_orders(rig, kStreamA);

@@ -132,8 +132,10 @@ class RaceFinder {
     if (run_.idle_calls.contains({process_, index})) return;
     const std::vector<Region> regions = regions_of(run_.machine, process_, event.body);
     for (const Region& region : regions) {
-      for (const Touch& earlier : conflicts_with(region)) {
-        const Touch later{index, stream, region};
+      for (Touch earlier : conflicts_with(region)) {
+        Touch later{index, stream, region};
+        // G2, G6: the witness must hold back the one that was launched first.
+        if (extent(index).place < extent(earlier.event).place) std::swap(earlier, later);
         if (is_ordered_locally(earlier, later)) continue;
         const Race race = describe(earlier, later);
         const std::uint64_t key = search_.key_of(race);
@@ -160,8 +162,6 @@ class RaceFinder {
     };
     return has_ended(order_.clock_of(extent(later.event).begin), earlier) ||
            has_ended(known_.clock, earlier) ||
-           // G2: a group takes its place after the work inside it.
-           has_ended(order_.clock_of(extent(earlier.event).begin), later) ||
            // G4: receives from one peer write in order.
            (is_receive(earlier) && is_receive(later) &&
             call_of(earlier)->comm == call_of(later)->comm &&

@@ -21,7 +21,7 @@ struct Race {
   };
 
   ProcessId process = 0;
-  Side first;  // in the tape's order
+  Side first;  // in the order of launch
   Side second;
   std::uint64_t bytes = 0;      // that both cover
   bool is_after_reuse = false;  // in between, the memory was given to another tensor
