@@ -125,6 +125,8 @@ class Author {
     scenario_.programs.resize(2 + below(must_be_small() ? 2 : 3));
     if (theme_ != Theme::gloo && one_in(theme_ == Theme::threads ? 2 : 6))
       hosting_ = one_of({Hosting::two_threads, Hosting::one_thread});
+    // The search for races lets what one thread has learnt order the work of all.
+    if (has_buffers() && hosting_ == Hosting::two_threads) hosting_ = Hosting::two_processes;
     has_helper_ = hosting_ != Hosting::two_threads && (theme_ == Theme::threads || one_in(10));
     std::vector<int> candidates = teams_of(kWorld).front();
     const std::size_t outsiders =

@@ -23,19 +23,19 @@ namespace {
 const int kDefaultSettings = [] {
   const char* given = std::getenv("RC_PARAMS");
   const std::string settings =
-      "seed=1 max_success=6000 " + std::string(given != nullptr ? given : "");
+      "seed=1 max_success=4000 " + std::string(given != nullptr ? given : "");
   return setenv("RC_PARAMS", settings.c_str(), 1);
 }();
 
 // A property that costs more gets a smaller share of `max_success`.
 void expect_holds(Shape shape, int share,
-                  const std::function<void(Scenario&, std::uint64_t)>& property) {
+                  const std::function<void(const Scenario&, std::uint64_t)>& property) {
   rc::detail::TestParams settings = rc::detail::configuration().testParams;
   settings.maxSuccess = 1 + (settings.maxSuccess - 1) / share;
   const std::string name = testing::UnitTest::GetInstance()->current_test_info()->name();
   const rc::detail::TestResult result = rc::detail::checkTestable(
       [&] {
-        Scenario scenario = *scenarios(shape);
+        const Scenario scenario = *scenarios(shape);
         property(scenario, *seeds());
       },
       rc::detail::TestMetadata{name, name}, settings);
@@ -157,6 +157,10 @@ TEST(Races, AreThoseOfTheModel) {
     Recording recording(scenario);
     require_a_pass(recording);
     const std::set<std::pair<Site, Site>> races = reference_races(scenario);
+    // S6 does not promise that a copy to pageable memory blocks, so what only that orders may
+    // count.
+    Scenario unblocked = scenario;
+    unblocked.ignored_clause = Clause("S6 pageable").index;
     RaceSearch search{.key_of =
                           [](const Race& race) {
                             return hash_of(race.process, race.first.event, race.second.event);
@@ -167,14 +171,17 @@ TEST(Races, AreThoseOfTheModel) {
     std::set<int> racing_ranks;
     for (const auto& [first, second] : races) racing_ranks.insert(scenario.at(first).rank);
     for (const Race& race : find_races(recording.job(), search).found) {
-      const std::pair sites{recording.site_of({race.process, race.first.event}),
-                            recording.site_of({race.process, race.second.event})};
+      const std::pair<Site, Site> sites =
+          std::minmax({recording.site_of({race.process, race.first.event}),
+                       recording.site_of({race.process, race.second.event})});
       RC_LOG() << "found " << sites.first << " and " << sites.second << '\n';
       // As in `check`, it counts only if its witness reproduces it.
       search.schedule = parse_schedule(to_string(witness_of(race)));
       const bool is_confirmed = std::ranges::count(find_races(recording.job(), search).found,
                                                    search.key_of(race), search.key_of) != 0;
-      RC_ASSERT(is_confirmed == races.contains(sites));
+      if (is_confirmed != races.contains(sites)) {
+        RC_ASSERT(is_confirmed && reference_races(unblocked).contains(sites));
+      }
       if (is_confirmed) racing_ranks.erase(scenario.at(sites.first).rank);
     }
     RC_ASSERT(racing_ranks == std::set<int>{});

@@ -41,7 +41,8 @@ std::optional<std::set<Fate>> reference_fates(const Scenario& scenario, Search s
   return fates;
 }
 
-std::set<std::pair<Site, Site>> reference_races(const Scenario& scenario) {
+std::set<std::pair<Site, Site>> reference_races(Scenario scenario) {
+  scenario.rules = kFewestWaits;
   const Interpreter interpreter(scenario);
   std::map<Site, World> without;  // as far as a run can get while that site has not ended
   const auto can_overtake = [&](Site other, Site held) {

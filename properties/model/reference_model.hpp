@@ -22,7 +22,7 @@ enum class Search : std::uint8_t {
 std::optional<std::set<Fate>> reference_fates(const Scenario& scenario, Search search);
 
 // The pairs of one rank's work that touch the same bytes, one of them writing, and of which each
-// can begin before the other has ended. The earlier comes first. No move may be contended.
-std::set<std::pair<Site, Site>> reference_races(const Scenario& scenario);
+// can begin before the other has ended. The earlier comes first. It uses kFewestWaits.
+std::set<std::pair<Site, Site>> reference_races(Scenario scenario);
 
 }  // namespace ranktape::model

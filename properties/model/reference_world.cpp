@@ -208,20 +208,19 @@ bool Interpreter::can_run(const World& world, int item) const {
          (planned.calls.empty() || has_slot(world, item));
 }
 
-// G10
+// G10 promises no kernel a slot while another runs. Like the machine, this deals slots out in turn
+// where they go in order, so a kernel can be behind a stuck one while another slot is free.
 bool Interpreter::has_slot(const World& world, int item) const {
   if (rules_.kernel_slots == 0 || !scenario_.keeps("G10 slots")) return true;
-  std::uint32_t holders = 0;
-  for (int other = 0; other < std::ssize(plan_.items); ++other) {
-    if (plan_.items[other].calls.empty() || plan_.items[other].rank != plan_.items[item].rank) {
-      continue;
-    }
-    const Phase phase = world.items[other];
-    if (slots_go_in_order() ? other < item && phase != Phase::done : phase == Phase::running) {
-      ++holders;
+  std::vector<Phase> rivals;
+  for (int other = 0; other < (slots_go_in_order() ? item : std::ssize(plan_.items)); ++other) {
+    if (!plan_.items[other].calls.empty() && plan_.items[other].rank == plan_.items[item].rank) {
+      rivals.push_back(world.items[other]);
     }
   }
-  return holders < rules_.kernel_slots;
+  if (!slots_go_in_order()) return std::ranges::count(rivals, Phase::running) < rules_.kernel_slots;
+  return rivals.size() < rules_.kernel_slots ||
+         rivals[rivals.size() - rules_.kernel_slots] == Phase::done;
 }
 
 // ---- Calls ----
@@ -270,7 +269,7 @@ bool Interpreter::fits_in_buffer(const World& world, Site call, const Match& mat
   }
   return !scenario_.keeps("M15 slots") ||
          std::ranges::count_if(match.earlier, [&](Site earlier) {
-           return !are_done(world, pairing_.matches().at(earlier).partners);
+           return !has_begun(world, pairing_.matches().at(earlier).partners.front());
          }) < kSendSlots;
 }
 
