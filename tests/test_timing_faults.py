@@ -1,6 +1,7 @@
 """Faults that a run gets away with: each is found from its trace, and repeated from its string."""
 
 import json
+import re
 
 import pytest
 
@@ -80,8 +81,8 @@ def test_each_scheduler_says_what_it_explored(healthy, ranktape, scheduler):
     report = replay(ranktape, healthy.run.folder / "trace", *options, expect=0)
     assert (report["schedules"], report["exhaustive"]) == (3, False)
     assert "not every schedule" in report["replay_notes"][0]
-    jobs = len(HEALTHY)
-    assert report["replay_notes"][0].startswith(f"runs, summed over {jobs} jobs: {3 * jobs} ")
+    runs = re.match(rf"runs, summed over {len(HEALTHY)} jobs: (\d+) ", report["replay_notes"][0])
+    assert 3 < int(runs[1]) <= 3 * len(HEALTHY)  # a job may have fewer than 3 to exhaust
 
 
 OVERLAPPING = [
