@@ -1,4 +1,4 @@
-"""Writes Flight Recorder dumps and NCCL logs of made-up jobs, in the bytes that the real ones have."""
+"""Writes Flight Recorder dumps and NCCL logs of made-up jobs, encoded as the real ones are."""
 
 import json
 import struct

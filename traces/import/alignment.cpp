@@ -160,8 +160,8 @@ class Aligner {
       sequel -= sequel > 0 ? 1 : 0;
     }
     std::size_t context = context_;
-    for (auto at = all.rbegin(); at != all.rend(); ++at) {
-      const auto& [number, position] = *at;
+    std::reverse(all.begin(), all.end());
+    for (const auto& [number, position] : all) {
       if (position.is_notable) {
         context = context_;
       } else if (context == 0) {
