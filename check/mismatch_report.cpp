@@ -6,6 +6,7 @@
 
 #include "check/blame.hpp"
 #include "check/disagreement.hpp"
+#include "check/imported.hpp"
 #include "check/mismatch_causes.hpp"
 #include "check/parting.hpp"
 #include "check/sites.hpp"
@@ -123,7 +124,11 @@ Candidate& begin_report(const PairedCalls& paired, Diagnosis& diagnosis) {
   Finding& finding = candidate.finding;
   finding.is_settled = paired.unheard.empty();
   finding.context = paired.place;
-  if (!is_message) finding.interval = {paired.position + 1, paired.position + 1};
+  if (!is_message) {
+    const std::uint64_t number =
+        paired.group != nullptr ? number_at(*paired.group, paired.position) : paired.position + 1;
+    finding.interval = {number, number};
+  }
   if (paired.position > 0) {
     finding.context += paired.position == 1
                            ? "; the previous one matches"

@@ -156,7 +156,8 @@ class Parting {
 
   void explain(bool are_all_ranks) {
     if (parted_ < position_) describe_parting();
-    finding_.interval = {(slip_ ? slip_->earliest : parted_) + 1, position_ + 1};
+    finding_.interval = {first_number_ + (slip_ ? slip_->earliest : parted_),
+                         first_number_ + position_};
     const Side& first = *sides_[0];
     const Side& second = *sides_[1];
     if (explain_validation(evidence_, first, second, parted_, finding_) ||
@@ -341,7 +342,7 @@ void explain_parting(const Evidence& evidence, const Group& group, std::size_t p
   }
   Finding& finding = candidate.finding;
   const Ranks outvoted = finding.culprits;
-  finding.interval = {position + 1, position + 1};
+  finding.interval = {number_at(group, position), number_at(group, position)};
   if (!explain_by_passes(evidence, group, position, candidate)) {
     const Side first_side{one, *first};
     const Side second_side{other, *second};

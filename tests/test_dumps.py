@@ -116,8 +116,11 @@ def test_wrapped_rings_pair_by_number(check, tmp_path):
     # Rank 0 has no entry left, and might side with rank 1.
     assert outcome(report) == ("collective-mismatch", [])
     assert "collective #98" in report["findings"][0]["notes"][0]
+    assert report["findings"][0]["interval"] == [98, 98]
     write_dumps(tmp_path, rings[:1], size=3)
     assert outcome(check(tmp_path)) == ("collective-mismatch", [1])
+    report = check(write_dumps(tmp_path, rings, size=9))
+    assert report["findings"][0]["interval"] == [98, 98]
 
 
 def test_an_early_mismatch_survives_the_thinning_of_a_large_job(check, tmp_path):
