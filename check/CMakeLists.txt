@@ -9,7 +9,7 @@ ranktape_library(
   USES sim traces fmt::fmt nlohmann_json::nlohmann_json)
 target_sources(
   check PRIVATE alignment.cpp drift.cpp drift_causes.cpp drift_report.cpp hangs.cpp mismatch_causes.cpp mutual_waits.cpp
-                replicas.cpp skipped_passes.cpp stalls.cpp unused_parameters.cpp)
+                replicas.cpp skipped_passes.cpp slips.cpp stalls.cpp unused_parameters.cpp)
 target_sources(check PRIVATE injections.cpp sketch.cpp stale_ids.cpp)
 ranktape_test(sketch_test SOURCES sketch_test.cpp USES check)
 # What this run escaped.

@@ -9,6 +9,7 @@
 #include "check/hangs.hpp"
 #include "check/parting.hpp"
 #include "check/sites.hpp"
+#include "check/slips.hpp"
 #include "check/words.hpp"
 
 namespace ranktape {
@@ -102,7 +103,7 @@ class AbsenceAnalysis {
     const std::size_t unheard = wait.missing_ranks().size() - absent.size();
     if (waiters.size() + unheard < absent.size()) finding.culprits = waiters;
     if (absent.size() + unheard < waiters.size()) finding.culprits = absent;
-    if (wait.is_message && ranks_awaiting_messages_of(evidence_, absent.front()).size() > 1)
+    if (absent.size() == 1 && is_missed_by_most(*evidence_.history_of(absent.front())))
       finding.culprits = absent;
     finding.message = wait.is_for_any
                           ? fmt::format("{} waited for a key that {} never set",
@@ -118,6 +119,9 @@ class AbsenceAnalysis {
     finding.help = {{advice_for(wait)}};
     if (const auto position = Evidence::position_of(call)) {
       explain_parting(evidence_, *call.group, *position, waiters, absent, candidate);
+    } else {
+      explain_by_slip(evidence_, party_of(call),
+                      {.process = evidence_.history_of(absent.front())->id}, finding);
     }
     // A receive that was posted in case does no harm, as long as nobody waits for it.
     const History& receiver = *call.history;
@@ -126,6 +130,26 @@ class AbsenceAnalysis {
     if (call.signature.function == Function::recv && is_harmless)
       finding.severity = Severity::warning;
     return finding.severity == Severity::error;
+  }
+
+  // In any of its groups or by both neighbours, whichever wait the report comes to show. A member
+  // that is held up by the same rank elsewhere misses it too.
+  bool is_missed_by_most(const History& absent) const {
+    std::vector<const Wait*> waits;
+    std::set<std::int32_t> waiting;
+    std::set<std::int32_t> neighbours;
+    for (const Wait& wait : hangs_.waits) {
+      if (wait.is_past || wait.is_for_any || !wait.lacks(absent)) continue;
+      waits.push_back(&wait);
+      for (const CallView& call : wait.waiters) waiting.insert(call.rank);
+      if (wait.is_message) neighbours.insert(wait.waiters.front().rank);
+    }
+    return neighbours.size() > 1 || std::any_of(waits.begin(), waits.end(), [&](const Wait* wait) {
+             const std::size_t held = std::count_if(
+                 wait->missing.begin(), wait->missing.end(),
+                 [&](const Wait::Missing& each) { return waiting.contains(each.rank); });
+             return wait->missing.size() - held < ranks_of(wait->waiters).size() + held;
+           });
   }
 
   static std::string advice_for(const Wait& wait) {

@@ -4,6 +4,8 @@
 #include <tuple>
 #include <vector>
 
+#include "traces/hash.hpp"
+
 namespace ranktape {
 namespace {
 
@@ -23,6 +25,14 @@ std::optional<Slip> try_slip(Tokens longer, Tokens shorter, std::size_t length) 
 }
 
 }  // namespace
+
+std::uint64_t Tokenizer::operator()(Ref<Stack> stack, std::string_view name) {
+  const auto [path, is_new] = paths_.try_emplace(stack);
+  for (const Ref<Frame> frame : catalog_[is_new ? stack : Ref<Stack>{}].frames) {
+    path->second = hash_of(path->second, hash_text(catalog_[frame].function), catalog_[frame].line);
+  }
+  return hash_of(path->second, hash_text(name));
+}
 
 std::optional<Slip> find_slip(Tokens first, Tokens second) {
   std::optional<Slip> best;
@@ -56,6 +66,10 @@ std::optional<std::uint64_t> expected_next(Tokens past, std::uint64_t one, std::
   if (std::count(cycle.begin(), cycle.end(), one) == 0 ||
       std::count(cycle.begin(), cycle.end(), other) == 0) {
     return std::nullopt;
+  }
+  // An inner loop's rounds say nothing if a longer stretch of the past went on otherwise.
+  for (std::size_t period = 1; period < size; ++period) {
+    if (matched[period] > matched[best] && back(period - 1) != cycle.front()) return std::nullopt;
   }
   return cycle.front();
 }

@@ -3,13 +3,29 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
+#include <string_view>
+
+#include "traces/catalog.hpp"
 
 namespace ranktape {
 
 // Calls are told apart only by their tokens.
 using Tokens = std::span<const std::uint64_t>;
+
+// The same for calls of one name with the same stack.
+class Tokenizer {
+ public:
+  explicit Tokenizer(const Catalog& catalog) : catalog_(catalog) {}
+
+  std::uint64_t operator()(Ref<Stack> stack, std::string_view name);
+
+ private:
+  const Catalog& catalog_;
+  std::map<Ref<Stack>, std::uint64_t> paths_;
+};
 
 // One sequence has `length` calls that the other lacks. They begin somewhere from `earliest` to
 // `latest`, since among calls that look alike nobody can tell which are the extra ones.

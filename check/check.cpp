@@ -34,6 +34,14 @@ Precedence compare(const Candidate& first, const Candidate& second) {
 
 bool is_race(const Finding& finding) { return finding.code == kRaceCode; }
 bool is_drift(const Finding& finding) { return finding.code == "replica-drift"; }
+bool is_escaped_cycle(const Finding& finding) {
+  return finding.code == "deadlock" && finding.schedule;
+}
+bool shifts_calls(const Finding& finding) {
+  return !finding.schedule &&
+         (finding.code == "collective-mismatch" || finding.code == "deadlock" ||
+          finding.code == "message-mismatch" || finding.code == "unmatched-call");
+}
 
 // One fault, one finding: an error hides what follows it on any of its ranks. One that the run
 // escaped hides only its own repeats.
@@ -44,6 +52,9 @@ std::vector<Finding> drop_echoes(std::vector<Candidate> candidates) {
     if (finding.schedule && !candidates[effect].finding.schedule) return false;
     if (is_drift(finding) && is_race(candidates[effect].finding)) return false;
     const Precedence order = compare(candidates[cause], candidates[effect]);
+    // Calls that a lost or added one has shifted can wait for each other in ways never meant.
+    if (order.share_a_tape && shifts_calls(finding) && is_escaped_cycle(candidates[effect].finding))
+      return true;
     if (order.first_leads == order.second_leads) return order.share_a_tape && cause < effect;
     return order.first_leads;
   };

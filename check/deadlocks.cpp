@@ -4,10 +4,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <set>
+#include <array>
+#include <map>
 
 #include "check/deadlock_report.hpp"
 #include "check/detectors.hpp"
+#include "check/sites.hpp"
+#include "check/slips.hpp"
 #include "check/waits.hpp"
 #include "check/words.hpp"
 
@@ -76,24 +79,51 @@ bool is_schedules_doing(const Evidence& evidence, const Deadlock& deadlock) {
          });
 }
 
-// The ranks that keep a majority waiting, if that is one-sided.
-Ranks laggards_of(const Evidence& evidence, const Deadlock& deadlock) {
-  Ranks laggards;
-  std::set<std::int32_t> in_a_majority;
-  for (const Link& link : deadlock.links) {
-    Ranks started;
-    Ranks late;
-    for (const Party& party : link.meeting.parties) {
-      (party.has_started ? started : late).push_back(evidence.rank_of(party));
-    }
-    if (started.size() <= late.size()) continue;
-    in_a_majority.insert(started.begin(), started.end());
-    laggards.push_back(evidence.rank_of(link.awaited));
+// Ranks that belong to two meetings, and have started just one of them, disagree about their order.
+// Only they have a vote: the other members would wait whichever side is right.
+std::vector<CallView> outvoted_between(const Evidence& evidence, const Meeting& one,
+                                       const Meeting& other) {
+  std::map<std::int32_t, const Party*> others;
+  std::array<std::size_t, 2> strangers{};
+  for (const Party& party : other.parties) {
+    if (party.process == kNoProcess) ++strangers[1];
+    others[evidence.rank_of(party)] = &party;
   }
-  const bool is_one_sided = std::none_of(laggards.begin(), laggards.end(), [&](std::int32_t rank) {
-    return in_a_majority.contains(rank);
-  });
-  return is_one_sided ? sorted(std::move(laggards)) : Ranks{};
+  std::array<std::vector<Origin>, 2> sides;
+  std::size_t unheard = 0;
+  for (const Party& party : one.parties) {
+    const auto twin = others.find(evidence.rank_of(party));
+    if (party.process == kNoProcess) {
+      ++strangers[0];
+    } else if (twin != others.end() && party.has_started != twin->second->has_started) {
+      party.has_started ? sides[0].push_back(party.call) : sides[1].push_back(twin->second->call);
+    } else if (twin != others.end()) {
+      ++unheard;
+    }
+  }
+  unheard += std::min(strangers[0], strangers[1]);
+  if (sides[0].size() > sides[1].size()) std::swap(sides[0], sides[1]);
+  std::vector<CallView> calls;
+  if (sides[0].size() + unheard >= sides[1].size()) return calls;
+  for (const Origin call : sides[0]) calls.push_back(evidence.view(call));
+  return calls;
+}
+
+void blame_the_outvoted(const Evidence& evidence, const Deadlock& deadlock, Finding& finding) {
+  std::vector<const Meeting*> collectives;
+  for (const Link& link : deadlock.links) {
+    if (link.meeting.parties.size() > 2) collectives.push_back(&link.meeting);
+  }
+  for (std::size_t one = 0; one < collectives.size() && finding.culprits.empty(); ++one) {
+    for (std::size_t other = 0; other < one; ++other) {
+      for (const CallView& call :
+           outvoted_between(evidence, *collectives[one], *collectives[other])) {
+        finding.culprits.push_back(call.rank);
+        add_site(finding, evidence, call, describe(evidence.catalog, call), true);
+      }
+    }
+  }
+  finding.culprits = sorted(std::move(finding.culprits));
 }
 
 // In a pipeline, the stages before a fault finish and gather in the next collective, so their
@@ -104,7 +134,9 @@ void blame_in_pipeline(const Evidence& evidence, const Deadlock& deadlock, Findi
     return link.meeting.kind == MeetingKind::message;
   };
   const auto message = std::find_if(deadlock.links.begin(), deadlock.links.end(), is_message);
-  if (std::count_if(deadlock.links.begin(), deadlock.links.end(), is_message) != 1) return;
+  if (!finding.culprits.empty() ||
+      std::count_if(deadlock.links.begin(), deadlock.links.end(), is_message) != 1)
+    return;
   const CallView call = evidence.view(message->waiter.call);
   const std::vector<Span>& spans = call.history->spans;
   if (std::none_of(spans.begin(), spans.end(), [&](const Span& span) {
@@ -114,7 +146,8 @@ void blame_in_pipeline(const Evidence& evidence, const Deadlock& deadlock, Findi
   }
   const std::int32_t stage = evidence.rank_of(message->awaited);
   const Ranks neighbours = ranks_awaiting_messages_of(evidence, stage);
-  finding.culprits = neighbours.size() > 1 ? Ranks{stage} : Ranks{};
+  if (neighbours.empty()) return;
+  if (neighbours.size() > 1) finding.culprits = {stage};
   finding.notes = {fmt::format("rank {} has left the loop in which {} still {} messages with it",
                                stage, name_ranks(neighbours),
                                agree(neighbours, "exchanges", "exchange"))};
@@ -148,9 +181,14 @@ Finding& report_cycle(const Evidence& evidence, const Deadlock& deadlock, Diagno
                      evidence.rank_of(link.awaited)});
   }
   Finding& finding = report_deadlock(evidence, std::move(steps), diagnosis).finding;
-  finding.culprits = laggards_of(evidence, deadlock);
+  blame_the_outvoted(evidence, deadlock, finding);
   blame_in_pipeline(evidence, deadlock, finding);
   explain_open_waits(evidence, deadlock, finding);
+  constexpr std::size_t kLinksMax = 8;  // each costs a pass over two tapes
+  for (std::size_t at = 0; at < std::min(deadlock.links.size(), kLinksMax); ++at) {
+    const Link& link = deadlock.links[at];
+    if (explain_by_slip(evidence, link.waiter, link.awaited, finding)) break;
+  }
   return finding;
 }
 

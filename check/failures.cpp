@@ -38,8 +38,13 @@ bool is_waiting(const History& history, const std::vector<Wait>& waits) {
 
 // PyTorch's watchdog aborts a process whose calls do not finish.
 bool has_unfinished_call(const History& history) {
+  bool is_last = true;
   for (EventIndex index = history.size(); index-- > 0;) {
-    if (history.at(index).as<Call>() != nullptr) return !history.is_complete[index];
+    const auto* call = history.at(index).as<Call>();
+    if (call == nullptr) continue;
+    const bool is_watched = std::exchange(is_last, false) || call->stream != 0;
+    if (is_watched && !history.is_complete[index] && !was_refused(history.tape(), index))
+      return true;
   }
   return false;
 }

@@ -10,6 +10,7 @@
 #include "check/mismatch_causes.hpp"
 #include "check/parting.hpp"
 #include "check/sites.hpp"
+#include "check/slips.hpp"
 
 namespace ranktape {
 namespace {
@@ -186,6 +187,9 @@ void report_mismatch(const Evidence& evidence, const PairedCalls& paired, Diagno
   if (paired.group != nullptr) {
     explain_parting(evidence, *paired.group, paired.position, factions[0].ranks, factions[1].ranks,
                     candidate);
+  } else if (!is_message) {
+    explain_by_slip(evidence, party_of(factions[0].first()), party_of(factions[1].first()),
+                    finding);
   }
   explain_wrong_group(evidence, paired, factions, finding);
   explain_buffers(evidence, factions, finding);

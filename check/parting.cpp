@@ -4,14 +4,12 @@
 
 #include <algorithm>
 #include <cctype>
-#include <map>
 
 #include "check/alignment.hpp"
 #include "check/blame.hpp"
 #include "check/imported.hpp"
 #include "check/sites.hpp"
 #include "check/skipped_passes.hpp"
-#include "traces/hash.hpp"
 
 namespace ranktape {
 namespace {
@@ -35,15 +33,10 @@ struct Side {
 
   // Up to and including `last`. The end of the rank's calls is a token too.
   std::vector<std::uint64_t> tokens(const Catalog& catalog, std::size_t last) const {
-    std::map<Ref<Stack>, std::uint64_t> paths;
+    Tokenizer token_of(catalog);
     std::vector<std::uint64_t> all(last + 1);
     for (std::size_t position = 0; position <= last && at(position); ++position) {
-      const auto [path, is_new] = paths.try_emplace(at(position)->stack);
-      for (const Ref<Frame> frame : catalog[is_new ? path->first : Ref<Stack>{}].frames) {
-        path->second =
-            hash_of(path->second, hash_text(catalog[frame].function), catalog[frame].line);
-      }
-      all[position] = hash_of(path->second, hash_text(catalog[at(position)->operation].name));
+      all[position] = token_of(at(position)->stack, catalog[at(position)->operation].name);
     }
     return all;
   }
@@ -54,6 +47,14 @@ const Group::Member* member_of(const Group& group, const Ranks& ranks) {
     if (member.history != nullptr && member.history->rank() == ranks.front()) return &member;
   }
   return nullptr;
+}
+
+// The tape then says why a reduction is missing, and a guess from the calls would hide that.
+bool holds_back_a_bucket(const Group::Member& member, std::size_t position) {
+  const History& history = *member.history;
+  const auto* missing = history.latest<GradientsMissing>(
+      position < member.collectives.size() ? member.collectives[position]->begin : history.size());
+  return missing != nullptr && missing->parameters && !missing->is_left_out;
 }
 
 // `model(batch)` becomes `model.module(batch)`, if the call is as plain as that.
@@ -343,6 +344,7 @@ void explain_parting(const Evidence& evidence, const Group& group, std::size_t p
   Finding& finding = candidate.finding;
   const Ranks outvoted = finding.culprits;
   finding.interval = {number_at(group, position), number_at(group, position)};
+  if (holds_back_a_bucket(*first, position) || holds_back_a_bucket(*second, position)) return;
   if (!explain_by_passes(evidence, group, position, candidate)) {
     const Side first_side{one, *first};
     const Side second_side{other, *second};

@@ -175,7 +175,13 @@ void report_rival_groups(const Evidence& evidence, const std::vector<Claim>& cla
   const std::vector<std::int32_t>& first = factions[0].first().group->definition->members;
   const std::vector<std::int32_t>& second = factions[1].first().group->definition->members;
   if (std::find_first_of(first.begin(), first.end(), second.begin(), second.end()) != first.end()) {
-    finding.culprits = outvoted(factions, evidence.job.world_size - claims.size());
+    std::set<std::int32_t> unheard;
+    for (const auto& faction : factions) {
+      const std::vector<std::int32_t>& members = faction.first().group->definition->members;
+      unheard.insert(members.begin(), members.end());
+    }
+    for (const Claim& claim : claims) unheard.erase(claim.rank);
+    finding.culprits = outvoted(factions, unheard.size());
   }
   explain_naming(finding);
 }

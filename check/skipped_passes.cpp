@@ -38,6 +38,16 @@ struct Trainer {
   bool has_moved_on = false;  // it has ended, or is in some call that reduces no gradients
 };
 
+// Whether the model's own layers make the call, as experts and tensor parallelism do.
+bool is_below(const Catalog& catalog, Ref<Stack> call, const ModelInput& pass) {
+  const Frame& caller = user_frame(catalog, pass.stack);
+  const std::vector<Ref<Frame>>& frames = catalog[call].frames;
+  return user_path(catalog, call) != user_path(catalog, pass.stack) &&
+         std::any_of(frames.begin(), frames.end(), [&](Ref<Frame> frame) {
+           return catalog[frame].line == caller.line && catalog[frame].file == caller.file;
+         });
+}
+
 Trainer trainer_of(const Evidence& evidence, const Group::Member& member, std::size_t position) {
   const History& history = *member.history;
   Trainer trainer{history.rank(), &history};
@@ -74,7 +84,10 @@ Trainer trainer_of(const Evidence& evidence, const Group::Member& member, std::s
   trainer.has_moved_on =
       has_arrived ? purpose != Purpose::gradient_reduction : history.exit_status.has_value();
   // A rank that is inside its latest pass, or has yet to arrive, may still reduce it.
-  const bool is_inside = purpose == Purpose::buffer_sync || purpose == Purpose::bucket_rebuild;
+  const bool is_inside =
+      purpose == Purpose::buffer_sync || purpose == Purpose::bucket_rebuild ||
+      (has_arrived && !passes.empty() &&
+       is_below(evidence.catalog, member.collectives[position]->stack, *passes.back().input));
   if (!passes.empty() && passes.back().fate != Fate::reduced &&
       (is_inside || (!has_arrived && !history.exit_status))) {
     passes.back().fate = Fate::open;

@@ -12,17 +12,25 @@
 namespace ranktape {
 namespace {
 
+// As far as its known members show.
+bool is_numbered_as_the_job(const Evidence& evidence, std::uint32_t communicator) {
+  const std::vector<Party> members = evidence.machine.members(communicator);
+  return std::ssize(members) == evidence.job.world_size &&
+         std::all_of(members.begin(), members.end(), [&](const Party& member) {
+           return member.process == kNoProcess || evidence.rank_of(member) == member.rank;
+         });
+}
+
 // A rank that never joined a communicator is known only through what the communicator is for.
 std::int32_t guess_rank(const Evidence& evidence, const Meeting& meeting, const CallView& waiter,
                         const Party& party) {
   if (party.rank == kNoPeer) return -1;
+  if (waiter.group == nullptr)
+    return is_numbered_as_the_job(evidence, meeting.communicator) ? party.rank : -1;
   if (meeting.kind == MeetingKind::message) return waiter.global_peer;
-  if (waiter.group != nullptr && waiter.group->members.size() == meeting.parties.size()) {
+  if (waiter.group->members.size() == meeting.parties.size())
     return waiter.group->global_rank(party.rank);
-  }
-  if (is_point_to_point(waiter.signature.function)) return waiter.global_peer;  // P5
-  const bool is_whole_job = std::ssize(meeting.parties) == evidence.job.world_size;
-  return is_whole_job && waiter.group == nullptr ? party.rank : -1;
+  return is_point_to_point(waiter.signature.function) ? waiter.global_peer : -1;  // P5
 }
 
 Wait::Missing missing_rank(const Evidence& evidence, std::int32_t rank) {

@@ -115,7 +115,12 @@ std::vector<Job> split_into_jobs(const Trace& trace) {
     if (!candidate.takes_part && !candidate.has_failed && !candidate.has_started) continue;
     const Process& process = candidate.worker.tape->process;
     // Without a framework, only the communicators tell which processes belong together.
-    const bool is_native = !candidate.worker.ranks_by_device.empty();
+    const auto native = rosters.find({process.job, process.restart, 0});
+    const bool is_lost_native = !candidate.takes_part && native != rosters.end() &&
+                                !candidate.worker.tape->loss.empty() &&
+                                jobs[native->second.front().job].world_size == process.world_size &&
+                                !native->second.front().ranks.contains(process.rank);
+    const bool is_native = is_lost_native || !candidate.worker.ranks_by_device.empty();
     std::vector<Roster>& rivals =
         rosters[{process.job, process.restart, is_native ? 0 : candidate.world_size}];
     // It belongs to the first job at its rendezvous that still lacks its rank.
