@@ -1,6 +1,8 @@
 add_executable(ranktape check.cpp command.cpp diff.cpp explain.cpp main.cpp record.cpp replay.cpp
                         show.cpp watch.cpp)
 target_sources(ranktape PRIVATE replay_gpu.cpp)
+target_sources(ranktape PRIVATE generate.cpp)
+target_link_libraries(ranktape PRIVATE jobs)
 ranktape_expose_folder(ranktape PRIVATE)
 target_link_libraries(ranktape PRIVATE launch replay traces_import CLI11::CLI11)
 # Optimising the option parser takes most of the build, and gains nothing.

@@ -27,6 +27,7 @@ Action add_diff(CLI::App& command);
 Action add_replay(CLI::App& command);
 Action add_shrink(CLI::App& command);
 Action add_export(CLI::App& command);
+Action add_generate(CLI::App& command);
 Action add_explain(CLI::App& command);
 
 // Prints the report on standard output, and returns its exit status.

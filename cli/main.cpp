@@ -25,6 +25,8 @@ constexpr std::array kCommands{
     Command{"replay", "Run a trace again, on the simulated machine or on GPUs", add_replay},
     Command{"shrink", "Cut a trace down to the ranks and calls that its finding needs", add_shrink},
     Command{"export", "Write a trace as a program that reproduces it", add_export},
+    Command{"generate", "Write the tapes of a made-up job, with a known fault or none",
+            add_generate},
     Command{"explain", "Describe a finding's code: its causes, and what to do", add_explain},
 };
 

@@ -1,6 +1,8 @@
 add_subdirectory(model)
 
-add_executable(census census.cpp listing.cpp tally.cpp)
+add_executable(census census.cpp tally.cpp listing.cpp census_main.cpp)
 ranktape_expose_folder(census PRIVATE)
 target_link_libraries(census PRIVATE jobs CLI11::CLI11)
-target_compile_options(census PRIVATE -O0)
+set_source_files_properties(census_main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+ranktape_test(jobs_test SOURCES detection_test.cpp files_test.cpp USES job_generators replay)

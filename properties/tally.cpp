@@ -10,7 +10,8 @@ namespace {
 std::string heading(std::string_view first) {
   return fmt::format(
       "| {} | Scenarios | Detected | Blamed | Tie | Unblamed | Masked | Inconclusive | Missed "
-      "| Innocent | False alarm | Echo |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|\n",
+      "| Outvoted | Innocent | False alarm | Echo "
+      "|\n|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|\n",
       first);
 }
 
@@ -19,18 +20,18 @@ std::string heading(std::string_view first) {
 void Tally::Row::add(const Grade& result) {
   ++scenarios;
   for (const Mark mark : result.marks) ++marks.at(static_cast<std::size_t>(mark));
-  innocent += result.innocents.empty() ? 0 : 1;
+  (result.is_outvoted ? outvoted : innocent) += result.innocents.empty() ? 0 : 1;
   false_alarms += result.false_alarms.empty() ? 0 : 1;
   echoes += result.has_echo ? 1 : 0;
 }
 
 std::string Tally::Row::render(std::string_view name) const {
   const auto of = [&](Mark mark) { return marks.at(static_cast<std::size_t>(mark)); };
-  return fmt::format("| {} | {} | {} | {} | {} | {} | {} | {} | {} | {} | {} | {} |\n", name,
+  return fmt::format("| {} | {} | {} | {} | {} | {} | {} | {} | {} | {} | {} | {} | {} |\n", name,
                      scenarios, of(Mark::blamed) + of(Mark::tie) + of(Mark::unblamed),
                      of(Mark::blamed), of(Mark::tie), of(Mark::unblamed), of(Mark::masked),
-                     of(Mark::inconclusive), of(Mark::misplaced) + of(Mark::missed), innocent,
-                     false_alarms, echoes);
+                     of(Mark::inconclusive), of(Mark::misplaced) + of(Mark::missed), outvoted,
+                     innocent, false_alarms, echoes);
 }
 
 void Tally::add(const Scenario& scenario, const std::vector<Truth>& truths, const Grade& result) {
@@ -43,7 +44,7 @@ void Tally::add(const Scenario& scenario, const std::vector<Truth>& truths, cons
 
 std::string Tally::render() const {
   constexpr std::array kFaults{"Correct", "One fault", "Two faults"};
-  std::string text = heading("Scenarios");
+  std::string text = heading("Job");
   std::uint64_t total = 0;
   for (const auto& [key, row] : by_class_) {
     text += row.render(fmt::format("{}{}", kFaults.at(key.second), key.first ? ", damaged" : ""));

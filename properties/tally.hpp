@@ -22,6 +22,7 @@ class Tally {
   struct Row {
     std::uint64_t scenarios = 0;
     std::array<std::uint64_t, kMarks> marks{};
+    std::uint64_t outvoted = 0;
     std::uint64_t innocent = 0;
     std::uint64_t false_alarms = 0;
     std::uint64_t echoes = 0;

@@ -50,6 +50,7 @@ enum class Twist : std::uint8_t {
 
 // Lines of the imagined train.py. An unstructured job's phrases follow `first_phrase`.
 enum class Line : std::uint32_t {
+  unknown = 0,
   init = 10,
   new_group,
   wrap,

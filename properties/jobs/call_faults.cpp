@@ -132,20 +132,23 @@ bool change_message(Planter& at) {
   return at.blame(call->line, true);
 }
 
-bool skip_collective(Planter& at) {
-  const Action* call = pick_shared_collective(at);
+bool skip_call(Planter& at) {
+  const Action* call = at.pick([&](const Action& each) {
+    return each.act == Act::call && !each.is_batched && at.peers(each.axis).size() > 1;
+  });
   if (call == nullptr) return false;
   at.remove(*call);
-  return at.blame_at(*call);
+  return call->is_collective() ? at.blame_at(*call) : at.blame(Line::unknown, true);
 }
 
 bool add_barrier(Planter& at) {
   const Action* next = pick_shared_collective(at);
   if (next == nullptr) return false;
-  at.insert_before(*next, make_call(Line::debug_barrier, next->axis, Function::barrier, 0));
-  at.blame_at(*next);
-  at.planted.truth.line = static_cast<std::uint32_t>(Line::debug_barrier);
-  return true;
+  Action barrier =
+      make_call(Line::debug_barrier, at.random.among({0, next->axis}), Function::barrier, 0);
+  at.insert_before(*next, barrier);
+  barrier.id = next->id;
+  return at.blame_at(barrier);
 }
 
 bool cross_calls(Planter& at) {

@@ -52,7 +52,7 @@ constexpr std::array<Kind, kFaultKinds> kKinds{{
     {"rank-stalled", 0, stall_rank},
     {"invalid-call", kStreams, misuse_nccl},
     {"simulator-limit", kStreams, stall_simulator},
-    {"skipped-call", 0, skip_collective},
+    {"skipped-call", 0, skip_call},
     {"extra-call", 0, add_barrier},
 }};
 
@@ -93,8 +93,8 @@ FaultKind fault_named(std::string_view name) {
 
 std::vector<std::string_view> codes_of(FaultKind kind) {
   if (kind != FaultKind::skipped_call && kind != FaultKind::extra_call) return {name_of(kind)};
-  return {name_of(FaultKind::collective_mismatch), name_of(FaultKind::unmatched_call),
-          name_of(FaultKind::deadlock)};
+  return {name_of(FaultKind::collective_mismatch), name_of(FaultKind::message_mismatch),
+          name_of(FaultKind::unmatched_call), name_of(FaultKind::deadlock)};
 }
 
 void make_room(Blueprint& job, FaultKind kind) {

@@ -16,15 +16,16 @@ enum class Mark : std::uint8_t {
   tie,           // found in its place; nobody was blamed, and nobody had to be
   unblamed,      // found in its place, and nobody was blamed though the ranks were not even
   masked,        // another fault was found, which ended the job first or hid this one
-  inconclusive,  // the damaged evidence did not show it, and the report said so
+  inconclusive,  // it did not show, for a reason that we know, and the report said so
   misplaced,     // the right code, but neither its line nor an interval that holds it
   missed,
 };
 inline constexpr int kMarks = static_cast<int>(Mark::missed) + 1;
 
 struct Grade {
-  std::vector<Mark> marks;  // one for each truth
-  Ranks innocents;          // that were blamed
+  std::vector<Mark> marks;   // one for each truth
+  Ranks innocents;           // that were blamed
+  bool is_outvoted = false;  // by two ranks with the same fault, which no evidence can show
   // Codes that describe no planted fault, and "inconclusive" for a correct job with whole tapes.
   std::vector<std::string> false_alarms;
   bool has_echo = false;  // more findings than faults

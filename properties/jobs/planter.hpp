@@ -43,7 +43,7 @@ class Planter {
 // Each returns false if its victim's step has no place for the fault.
 bool change_collective(Planter& at);
 bool change_message(Planter& at);
-bool skip_collective(Planter& at);
+bool skip_call(Planter& at);
 bool add_barrier(Planter& at);
 bool cross_calls(Planter& at);
 bool drop_wait(Planter& at);

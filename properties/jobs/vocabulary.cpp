@@ -75,9 +75,14 @@ Ref<Stack> Vocabulary::stack(Line line, Via via) {
   const bool is_python = program_.job.has_framework();
   Stack made;
   if (via != Via::none && is_python) made.frames.push_back(catalog.intern(library_frame(via)));
-  made.frames.push_back(
-      catalog.intern(Frame{is_python ? "train.py" : "train.cpp", static_cast<std::uint32_t>(line),
-                           "main", true, is_python ? source_of(line) : ""}));
+  const auto add = [&](Line at, const char* function) {
+    made.frames.push_back(
+        catalog.intern(Frame{is_python ? "train.py" : "train.cpp", static_cast<std::uint32_t>(at),
+                             function, true, is_python ? source_of(at) : ""}));
+  };
+  const bool is_in_model = line >= Line::ring && line <= Line::combine;
+  if (is_in_model) add(line, "forward");
+  add(is_in_model ? Line::forward : line, "main");
   return entry->second = catalog.intern(std::move(made));
 }
 

@@ -5,6 +5,7 @@ SCRIPT NAME...: each name is a job, and the jobs run one after the other.
 
 import contextlib
 import datetime
+import functools
 import multiprocessing
 import os
 import sys
@@ -30,20 +31,22 @@ def _run_rank(job, store, rank, size):
         dist.destroy_process_group()
 
 
+def run_forked(ranks):
+    """Runs each function in a process of its own. Returns whether any failed."""
+    processes = [multiprocessing.get_context("fork").Process(target=rank) for rank in ranks]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    return any(process.exitcode for process in processes)
+
+
 def main(jobs, size=3):
     folder = tempfile.mkdtemp(dir=os.getcwd())
     status = 0
     for name in sys.argv[1:]:
-        context = multiprocessing.get_context("fork")
-        ranks = [
-            context.Process(target=_run_rank, args=(jobs[name], f"{folder}/{name}", rank, size))
-            for rank in range(size)
-        ]
-        for process in ranks:
-            process.start()
-        for process in ranks:
-            process.join()
-            status |= bool(process.exitcode)
+        run_rank = functools.partial(_run_rank, jobs[name], f"{folder}/{name}")
+        status |= run_forked([functools.partial(run_rank, rank, size) for rank in range(size)])
     sys.exit(status)
 
 

@@ -1,0 +1,88 @@
+// Generated jobs as files: whole, and damaged as files are.
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "properties/jobs/writing.hpp"
+#include "properties/suite.hpp"
+#include "sim/random.hpp"
+#include "traces/json_lines.hpp"
+#include "traces/reader.hpp"
+#include "traces/segment_file.hpp"
+#include "traces/writer.hpp"
+
+namespace ranktape::jobs {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kRanksMax = 8;
+
+struct Folder {
+  std::string path = fs::temp_directory_path() / "ranktape-properties-XXXXXX";
+
+  Folder() { RC_ASSERT(mkdtemp(path.data()) != nullptr); }
+  ~Folder() {
+    std::error_code ignored;
+    fs::remove_all(path, ignored);
+  }
+  Folder(const Folder&) = delete;
+  Folder& operator=(const Folder&) = delete;
+};
+
+std::string lines_of(const Trace& trace) {
+  std::ostringstream lines;
+  write_json_lines(trace, lines);
+  return lines.str();
+}
+
+void write_in_small_segments(const Trace& trace, const std::string& folder) {
+  constexpr std::size_t kSegmentBytes = 2048;
+  for (const Tape& tape : trace.tapes) {
+    TapeWriter writer(folder, tape.process, trace.catalog, kSegmentBytes, tape.id);
+    for (const Event& event : tape.events) writer.append(event);
+  }
+}
+
+void spoil_a_file(const std::string& folder, Random& random) {
+  const std::vector<fs::path> files = files_in(folder);
+  const fs::path& file = files[random.below(files.size())];
+  const std::uint64_t kind = random.below(3);
+  if (kind == 0) {
+    fs::remove(file);
+    return;
+  }
+  if (random.below(2) == 0) seal_segment(file, file);
+  const std::uint64_t offset = random.below(fs::file_size(file));
+  if (kind == 1) return fs::resize_file(file, offset);
+  std::fstream bytes(file, std::ios::in | std::ios::out | std::ios::binary);
+  const int byte = bytes.seekg(static_cast<std::streamoff>(offset)).get();
+  bytes.seekp(static_cast<std::streamoff>(offset)).put(static_cast<char>(byte ^ 0x10));
+}
+
+TEST(Files, TapesRoundTrip) {
+  EXPECT_TRUE(rc::check([] {
+    const Scenario scenario = any_scenario(kRanksMax);
+    const Folder folder;
+    write_scenario(scenario, folder.path);
+    const Trace made = generate(scenario).trace;
+    const Trace read = read_trace({folder.path});
+    RC_ASSERT(render_json(check_trace(read)) == render_json(check_trace(made)));
+    RC_ASSERT(lines_of(read) == lines_of(made));
+  }));
+}
+
+TEST(Files, ALostCutOrAlteredFileGivesTheRightFindingOrNone) {
+  EXPECT_TRUE(rc::check([] {
+    const Generated made = generate(any_scenario(kRanksMax));
+    const Folder folder;
+    write_in_small_segments(made.trace, folder.path);
+    Random random(*seeds());
+    spoil_a_file(folder.path, random);
+    assert_is_right(check_trace(read_trace({folder.path})), made.truths, true);
+  }));
+}
+
+}  // namespace
+}  // namespace ranktape::jobs
