@@ -81,15 +81,16 @@ Trainer trainer_of(const Evidence& evidence, const Group::Member& member, std::s
   const Purpose purpose = has_arrived
                               ? purpose_of(evidence.catalog, member.collectives[position]->stack)
                               : Purpose::none;
-  trainer.has_moved_on =
-      has_arrived ? purpose != Purpose::gradient_reduction : history.exit_status.has_value();
+  // One that raised, as on a timeout in its forward pass, never chose to leave the pass out.
+  const bool has_left = history.exit_status && !history.exception;
+  trainer.has_moved_on = has_arrived ? purpose != Purpose::gradient_reduction : has_left;
   // A rank that is inside its latest pass, or has yet to arrive, may still reduce it.
   const bool is_inside =
       purpose == Purpose::buffer_sync || purpose == Purpose::bucket_rebuild ||
       (has_arrived && !passes.empty() &&
        is_below(evidence.catalog, member.collectives[position]->stack, *passes.back().input));
   if (!passes.empty() && passes.back().fate != Fate::reduced &&
-      (is_inside || (!has_arrived && !history.exit_status))) {
+      (is_inside || (!has_arrived && !has_left))) {
     passes.back().fate = Fate::open;
   }
   return trainer;

@@ -29,6 +29,12 @@ TEST(Detection, TheLargestJobsToo) {
   EXPECT_EQ(grade(check_trace(made.trace), made.truths, false).marks, std::vector{Mark::blamed});
 }
 
+// These can surface between two ranks, or before most of a group has come.
+bool may_lack_a_majority(FaultKind kind) {
+  return kind == FaultKind::unmatched_call || kind == FaultKind::skipped_call ||
+         kind == FaultKind::extra_call;
+}
+
 class OneFault : public testing::TestWithParam<int> {};
 
 TEST_P(OneFault, IsFoundInItsPlaceAndNoInnocentIsBlamed) {
@@ -36,6 +42,7 @@ TEST_P(OneFault, IsFoundInItsPlaceAndNoInnocentIsBlamed) {
   EXPECT_TRUE(rc::check([&] {
     const Grade result = assert_check_is_right(*scenarios({.faults = 1, .kind = kind}));
     RC_PRE(!result.marks.empty());  // RapidCheck gives up if few jobs have a place for it
+    RC_ASSERT(result.marks.front() != Mark::unblamed || may_lack_a_majority(kind));
   }));
 }
 

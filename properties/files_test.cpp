@@ -4,9 +4,11 @@
 #include <fstream>
 #include <sstream>
 
+#include "properties/jobs/dumps.hpp"
 #include "properties/jobs/writing.hpp"
 #include "properties/suite.hpp"
 #include "sim/random.hpp"
+#include "traces/import/open.hpp"
 #include "traces/json_lines.hpp"
 #include "traces/reader.hpp"
 #include "traces/segment_file.hpp"
@@ -82,6 +84,34 @@ TEST(Files, ALostCutOrAlteredFileGivesTheRightFindingOrNone) {
     spoil_a_file(folder.path, random);
     assert_is_right(check_trace(read_trace({folder.path})), made.truths, true);
   }));
+}
+
+// Dumps show much less than tapes, so a fault may go unseen, or show only as a hang.
+TEST(Files, DumpsBlameNoInnocentRank) {
+  int blamed = 0;
+  int faulty = 0;
+  EXPECT_TRUE(rc::check([&] {
+    const int faults = *rc::gen::element(0, 1, 1, 1);
+    const FaultKind kind =
+        *rc::gen::element(FaultKind::collective_mismatch, FaultKind::message_mismatch,
+                          FaultKind::unmatched_call, FaultKind::deadlock, FaultKind::rank_silent,
+                          FaultKind::rank_stalled, FaultKind::skipped_call, FaultKind::extra_call);
+    Scenario scenario = *scenarios({2 * kRanksMax, faults, kind});
+    scenario.job.client = Client::pytorch_on_nccl;
+    const Generated made = generate(scenario);
+    const Folder folder;
+    write_dumps(made.trace, folder.path, *rc::gen::element(2000, 2000, 8));
+    const Report report = check_trace(open_evidence({folder.path}));
+    const Grade result = grade(report, made.truths, true);
+    if (!result.innocents.empty() || (made.truths.empty() && !report.findings.empty())) {
+      RC_FAIL(result.complaint() + "\n" + render_text(report, {}));
+    }
+    faulty += made.truths.empty() ? 0 : 1;
+    blamed += !report.findings.empty() && !report.findings.front().culprits.empty() ? 1 : 0;
+  }));
+  RecordProperty("faulty", faulty);
+  RecordProperty("blamed", blamed);
+  EXPECT_GE(blamed, faulty / 3);
 }
 
 }  // namespace

@@ -68,7 +68,9 @@ enum class FaultKind : std::uint8_t {
   simulator_limit,
   skipped_call,
   extra_call,
+  rank_silent,  // a kill, of which only dumps are left
 };
+// Of those that tapes show.
 inline constexpr int kFaultKinds = static_cast<int>(FaultKind::extra_call) + 1;
 
 struct Fault {

@@ -30,7 +30,7 @@ struct Kind {
 };
 
 // In the order of FaultKind.
-constexpr std::array<Kind, kFaultKinds> kKinds{{
+constexpr std::array<Kind, kFaultKinds + 1> kKinds{{
     {"collective-mismatch", 0, change_collective},
     {"message-mismatch", kMessages, change_message},
     {"unmatched-call", 0, leave_early},
@@ -54,6 +54,7 @@ constexpr std::array<Kind, kFaultKinds> kKinds{{
     {"simulator-limit", kStreams, stall_simulator},
     {"skipped-call", 0, skip_call},
     {"extra-call", 0, add_barrier},
+    {"rank-silent", kFramework | kStreams, kill_rank},
 }};
 
 const Kind& about(FaultKind kind) { return kKinds.at(static_cast<std::size_t>(kind)); }
@@ -87,7 +88,7 @@ FaultKind fault_named(std::string_view name) {
     if (kind.name == name) return static_cast<FaultKind>(names.size());
     names.emplace_back(kind.name);
   }
-  throw std::invalid_argument("no tape can hold a fault called \"" + std::string(name) +
+  throw std::invalid_argument("no generated job can have a fault called \"" + std::string(name) +
                               "\"; there are " + join_words(names));
 }
 

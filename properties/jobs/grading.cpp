@@ -67,10 +67,16 @@ bool is_beyond_the_machine(const Report& report) {
   });
 }
 
-// Two ranks that went wrong in the same way are a majority of three.
-bool have_outvoted(const std::vector<Truth>& truths, const Ranks& innocents) {
-  return truths.size() == 2 && truths[0].kind == truths[1].kind &&
-         truths[0].ranks != truths[1].ranks && innocents.size() == 1;
+// Two ranks that go wrong alike at one moment are a majority of three, and of two, they agree.
+bool are_alike(const std::vector<Truth>& truths) {
+  constexpr std::array kReordering{FaultKind::deadlock, FaultKind::skipped_call,
+                                   FaultKind::extra_call};
+  if (truths.size() != 2) return false;
+  const Truth& one = truths[0];
+  const Truth& other = truths[1];
+  return one.ranks != other.ranks && one.step == other.step &&
+         (one.kind == other.kind ||
+          (contains(kReordering, one.kind) && contains(kReordering, other.kind)));
 }
 
 }  // namespace
@@ -89,7 +95,7 @@ Grade grade(const Report& report, const std::vector<Truth>& truths, bool is_dama
     }
   }
   result.innocents = sorted(std::move(result.innocents));
-  result.is_outvoted = have_outvoted(truths, result.innocents);
+  result.is_outvoted = are_alike(truths) && result.innocents.size() == 1;
   if (truths.empty() && !is_damaged && report.verdict == Verdict::inconclusive) {
     result.false_alarms.emplace_back("inconclusive");
   }
@@ -101,7 +107,7 @@ Grade grade(const Report& report, const std::vector<Truth>& truths, bool is_dama
     if (mark < Mark::misplaced) continue;
     if (report.verdict == Verdict::inconclusive && (is_obscured || is_beyond_the_machine(report))) {
       mark = Mark::inconclusive;
-    } else if (has_found_one) {
+    } else if (has_found_one || (are_alike(truths) && report.verdict == Verdict::clean)) {
       mark = Mark::masked;
     }
   }

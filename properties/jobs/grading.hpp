@@ -15,7 +15,7 @@ enum class Mark : std::uint8_t {
   blamed,        // found in its place, with culprits
   tie,           // found in its place; nobody was blamed, and nobody had to be
   unblamed,      // found in its place, and nobody was blamed though the ranks were not even
-  masked,        // another fault was found, which ended the job first or hid this one
+  masked,        // another fault ended the job first, hid this one, or made the ranks agree again
   inconclusive,  // it did not show, for a reason that we know, and the report said so
   misplaced,     // the right code, but neither its line nor an interval that holds it
   missed,

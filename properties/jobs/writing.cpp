@@ -1,17 +1,22 @@
 #include "properties/jobs/writing.hpp"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "properties/jobs/dumps.hpp"
 #include "properties/jobs/recording.hpp"
 #include "traces/folder_writer.hpp"
 
 namespace ranktape::jobs {
 
 std::vector<Truth> write_scenario(const Scenario& scenario, const std::filesystem::path& folder) {
-  if (!scenario.damage.empty()) {
+  const bool is_silent =
+      std::any_of(scenario.faults.begin(), scenario.faults.end(),
+                  [](Fault each) { return each.kind == FaultKind::rank_silent; });
+  if (is_silent || !scenario.damage.empty()) {
     const Generated generated = generate(scenario);
-    write_trace(generated.trace, folder);
+    is_silent ? write_dumps(generated.trace, folder) : write_trace(generated.trace, folder);
     return generated.truths;
   }
   Catalog catalog;

@@ -9,7 +9,8 @@
 
 namespace ranktape::jobs {
 
-// Unless the scenario has damage, only one tape is in memory at a time. Throws if it cannot write.
+// As tapes, or for rank-silent as dumps. Of an undamaged trace, only one tape is in memory at a
+// time. Throws if it cannot write.
 std::vector<Truth> write_scenario(const Scenario& scenario, const std::filesystem::path& folder);
 
 // As docs/detection.md specifies.
