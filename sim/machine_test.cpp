@@ -104,6 +104,32 @@ TEST(Communicators, C4_AbortFreesAStreamWhoseKernelWaitsForItsSplit) {
   EXPECT_TRUE(rig.finishes(behind));
 }
 
+TEST(Communicators, C4_AbortEndsAOneRankCopyWithoutAResult) {
+  Rig rig(2);
+  rig.submit(0, CommCreate{.comm = kChild, .key = 9, .size = 1});
+  rig.call(0, all_reduce());
+  const Origin copy = rig.call(0, all_reduce(), kChild);
+  rig.submit(0, CommEnd{kChild, Ending::abort}, 1);
+  rig.call(1, all_reduce());
+  while (!rig.machine.enabled().empty()) {
+    const Step step = rig.machine.take(0);
+    EXPECT_NE(step.origin, copy);
+    rig.machine.finish(step);
+  }
+  EXPECT_TRUE(rig.machine.is_idle());
+}
+
+TEST(Communicators, C4_AnAbortedReceiveFreesItsStagingSlot) {
+  Rig rig(2, {.send_buffer_bytes = 16, .peer_connect_blocks = false});
+  Origin ninth;
+  for (int count = 0; count < 9; ++count) ninth = rig.call(0, send(1));
+  rig.call(1, all_reduce());
+  rig.call(1, recv(0));
+  EXPECT_FALSE(rig.finishes(ninth));
+  rig.submit(1, CommEnd{kWorld, Ending::abort}, 1);
+  EXPECT_TRUE(rig.finishes(ninth));
+}
+
 TEST(Communicators, O1_TwoRanksOnOneGpuFail) {
   Rig rig(2);
   for (const int rank : {0, 1}) {

@@ -157,10 +157,12 @@ TEST(Races, AreThoseOfTheModel) {
     Recording recording(scenario);
     require_a_pass(recording);
     const std::set<std::pair<Site, Site>> races = reference_races(scenario);
-    // S6 does not promise that a copy to pageable memory blocks, so what only that orders may
-    // count.
-    Scenario unblocked = scenario;
-    unblocked.ignored_clause = Clause("S6 pageable").index;
+    // These waits are not promised, so what only they keep apart may count as a race.
+    const auto races_without = [&](Clause wait) {
+      Scenario unblocked = scenario;
+      unblocked.ignored_clause = wait.index;
+      return reference_races(unblocked);
+    };
     RaceSearch search{.key_of =
                           [](const Race& race) {
                             return hash_of(race.process, race.first.event, race.second.event);
@@ -180,7 +182,9 @@ TEST(Races, AreThoseOfTheModel) {
       const bool is_confirmed = std::ranges::count(find_races(recording.job(), search).found,
                                                    search.key_of(race), search.key_of) != 0;
       if (is_confirmed != races.contains(sites)) {
-        RC_ASSERT(is_confirmed && reference_races(unblocked).contains(sites));
+        const bool is_possible = races_without("S6 pageable").contains(sites) ||
+                                 races_without("M15 slots").contains(sites);
+        RC_ASSERT(is_confirmed && is_possible);
       }
       if (is_confirmed) racing_ranks.erase(scenario.at(sites.first).rank);
     }

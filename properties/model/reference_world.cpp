@@ -81,7 +81,8 @@ void Interpreter::apply(const Move& move, World& world) const {
     case Kind::run_item: {
       const Item& item = plan_.items[move.item];
       world.items[move.item] = item.calls.empty() ? Phase::done : Phase::running;
-      if (item.is_work) set(item.site, Phase::done);
+      if (item.is_work && phase_of(world, item.site) != Phase::withdrawn)
+        set(item.site, Phase::done);
       for (const Site call : item.calls) {
         if (phase_of(world, call) != Phase::withdrawn) set(call, Phase::running);
       }
@@ -98,7 +99,8 @@ void Interpreter::apply(const Move& move, World& world) const {
       const Instruction& abort = scenario_.at(move.site);
       const bool ends_calls =
           abort.op == Op::abort ? scenario_.keeps("C4 abort") : scenario_.keeps("C3 abort");
-      for (const auto& [site, match] : pairing_.matches()) {
+      for (const Site site : scenario_.sites()) {
+        if (!pairing_.matches().contains(site) && !pairing_.is_local_copy(site)) continue;
         const Instruction& call = scenario_.at(site);
         if (ends_calls && call.rank == abort.rank && call.comm == abort.comm &&
             phase_of(world, site) < Phase::done) {
@@ -259,6 +261,15 @@ bool Interpreter::can_complete(const World& world, Site call, const Match& match
   return std::ranges::all_of(match.partners, [&](Site other) { return has_begun(world, other); });
 }
 
+// Of an NCCL call, even a withdrawn one.
+bool Interpreter::has_had_its_turn(const World& world, Site call) const {
+  for (int item = 0; item < std::ssize(plan_.items); ++item) {
+    if (std::ranges::count(plan_.items[item].calls, call) != 0)
+      return world.items[item] >= Phase::running;
+  }
+  return false;
+}
+
 // M15
 bool Interpreter::fits_in_buffer(const World& world, Site call, const Match& match) const {
   const Signature& send = scenario_.at(call).signature;
@@ -269,7 +280,7 @@ bool Interpreter::fits_in_buffer(const World& world, Site call, const Match& mat
   }
   return !scenario_.keeps("M15 slots") ||
          std::ranges::count_if(match.earlier, [&](Site earlier) {
-           return !has_begun(world, pairing_.matches().at(earlier).partners.front());
+           return !has_had_its_turn(world, pairing_.matches().at(earlier).partners.front());
          }) < kSendSlots;
 }
 

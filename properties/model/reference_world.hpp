@@ -78,6 +78,7 @@ class Interpreter {
   bool has_slot(const World& world, int item) const;
   bool has_gloo_worker(const World& world, Site call, const Match& match) const;
   bool can_complete(const World& world, Site call, const Match& match) const;
+  bool has_had_its_turn(const World& world, Site call) const;
   bool fits_in_buffer(const World& world, Site call, const Match& match) const;
   void add_choices_of_source(const World& world, std::vector<Move>& found) const;
 

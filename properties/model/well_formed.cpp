@@ -111,9 +111,10 @@ std::optional<Scenario> well_formed(Scenario scenario) {
     return std::nullopt;
   }
   for (std::vector<Site> dead; !(dead = uses_of_dead_handles(scenario)).empty();) {
-    for (auto site = dead.rbegin(); site != dead.rend(); ++site) {
-      Program& program = scenario.programs[site->host];
-      program.erase(program.begin() + site->line);
+    std::ranges::reverse(dead);
+    for (const Site site : dead) {
+      Program& program = scenario.programs[site.host];
+      program.erase(program.begin() + site.line);
     }
   }
   if (!std::ranges::all_of(scenario.programs, helper_follows)) return std::nullopt;
