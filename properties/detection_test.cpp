@@ -1,5 +1,6 @@
 // What the checker must make of generated jobs.
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "check/words.hpp"
@@ -32,18 +33,21 @@ TEST(Detection, TheLargestJobsToo) {
 // These can surface between two ranks, or before most of a group has come.
 bool may_lack_a_majority(FaultKind kind) {
   return kind == FaultKind::unmatched_call || kind == FaultKind::skipped_call ||
-         kind == FaultKind::extra_call;
+         kind == FaultKind::extra_call || kind == FaultKind::deadlock;
 }
 
 class OneFault : public testing::TestWithParam<int> {};
 
 TEST_P(OneFault, IsFoundInItsPlaceAndNoInnocentIsBlamed) {
   const auto kind = static_cast<FaultKind>(GetParam());
+  std::map<Mark, int> counts;
   EXPECT_TRUE(rc::check([&] {
     const Grade result = assert_check_is_right(*scenarios({.faults = 1, .kind = kind}));
     RC_PRE(!result.marks.empty());  // RapidCheck gives up if few jobs have a place for it
+    ++counts[result.marks.front()];
     RC_ASSERT(result.marks.front() != Mark::unblamed || may_lack_a_majority(kind));
   }));
+  EXPECT_LE(counts[Mark::unblamed], counts[Mark::blamed] / 2 + 1);
 }
 
 INSTANTIATE_TEST_SUITE_P(Detection, OneFault, testing::Range(0, kFaultKinds), [](const auto& each) {
