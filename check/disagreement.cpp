@@ -45,6 +45,17 @@ Aspect compare_tensors(const Tensor& one, const Tensor& other, Function function
 
 bool is_raw_bytes(DataType type) { return type == DataType::uint8 || type == DataType::int8; }
 
+// The machine needs both types to compare sizes. Tensors of unequal lengths disagree whatever the
+// unknown type is, unless the other is a view of raw bytes.
+bool lengths_differ(const Signature& one, const Signature& other, Backend backend) {
+  const bool may_be_view =
+      !has_reduction(one.function) && (is_raw_bytes(one.type) || is_raw_bytes(other.type));
+  const bool may_fit = backend == Backend::gloo && is_point_to_point(one.function);
+  return one.count != other.count && one.count != kUnknownCount && other.count != kUnknownCount &&
+         (one.type == DataType::unknown) != (other.type == DataType::unknown) && !may_be_view &&
+         !may_fit;
+}
+
 // Uneven lists name every rank's share, and all ranks must name the same shares.
 bool shares_differ(const Operation& one, const Operation& other) {
   const auto differ = [](const auto& first, const auto& second) {
@@ -88,7 +99,10 @@ Aspect disagreement(const Evidence& evidence, const CallView& one, const CallVie
     case Difference::none: break;
   }
   if (!is_annotated || function == Function::all_to_all) return Aspect::none;
-  if (shares_differ(*one.operation, *other.operation)) return Aspect::count;
+  if (lengths_differ(one.signature, other.signature, backend) ||
+      shares_differ(*one.operation, *other.operation)) {
+    return Aspect::count;
+  }
   const Tensor* first = sole_tensor(evidence.catalog, one);
   const Tensor* second = sole_tensor(evidence.catalog, other);
   const bool is_comparable =

@@ -30,6 +30,12 @@ std::uint64_t number_at(const Group& group, std::size_t position) {
   return position + 1;
 }
 
+bool counts_its_past(const CallView& call, std::size_t position) {
+  if (!call.history->tape().imported) return true;
+  if (call.group == nullptr || is_point_to_point(call.signature.function)) return false;
+  return number_at(*call.group, position) == position + 1;
+}
+
 bool has_full_past(const Group::Member& member, std::size_t position) {
   if (!member.history->tape().imported) return true;
   const std::size_t count = std::min(position + 1, member.collectives.size());

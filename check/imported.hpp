@@ -19,6 +19,9 @@ const Imported& facts_of(const History& history);
 // may begin late, and may leave calls out.
 std::uint64_t number_at(const Group& group, std::size_t position);
 
+// Whether the call's position tells how many calls were compared before it. It does on a tape.
+bool counts_its_past(const CallView& call, std::size_t position);
+
 // Whether the member's calls up to this position are an unbroken series with known lines.
 bool has_full_past(const Group::Member& member, std::size_t position);
 

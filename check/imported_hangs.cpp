@@ -262,13 +262,20 @@ class HangAnalysis {
     }
   }
 
+  // A dump hides only calls that the job is known to make. The watchdog's lines always hide some,
+  // but a rank that waited would have timed out.
+  static bool hints_at_a_wait(const History& history) {
+    const Imported& facts = facts_of(history);
+    return !history.tape().loss.empty() || (facts.may_hide_calls && facts.written_us != 0);
+  }
+
   // A lone suspect is the only rank that could explain the wait.
   bool report_suspects() {
     const OpenCall* call = first_call_without(suspects_);
     if (call == nullptr) return false;
     const History* history = evidence_.history_of(suspects_.front());
     const bool is_named = suspects_.size() == 1 && waiting_.size() > 1 &&
-                          (history == nullptr || history->tape().loss.empty());
+                          (history == nullptr || !hints_at_a_wait(*history));
     const bool are_absent = std::includes(call->absent.begin(), call->absent.end(),
                                           suspects_.begin(), suspects_.end()) &&
                             std::all_of(suspects_.begin(), suspects_.end(), [&](std::int32_t rank) {
@@ -369,31 +376,30 @@ class HangAnalysis {
     return {};
   }
 
-  // The ranks that keep a majority waiting, if that is one-sided. Among messages, numbers prove
-  // nothing: the stages before a fault finish, and gather in the next collective.
-  Ranks laggards_of(const Cycle& cycle) const {
-    Ranks laggards;
-    std::set<const OpenCall*> majorities;
-    for (const auto& [call, awaited] : cycle) {
-      if (call->is_message) return {};
-      const Ranks late = held_elsewhere(*call, true);
-      const auto is_in = [&, own = call](const CallView& each) {
-        return oldest_of(each.rank) == own;
-      };
-      const std::size_t started = std::count_if(call->waiters.begin(), call->waiters.end(), is_in);
-      if (2 * started <= call->waiters.size() + missing_from(*call).size()) continue;
-      majorities.insert(call);
-      laggards.insert(laggards.end(), late.begin(), late.end());
-    }
-    // Whoever waits outside the cycle may only be held up by it.
-    std::erase_if(laggards, [&](std::int32_t rank) {
-      return std::none_of(cycle.begin(), cycle.end(),
-                          [&](const auto& step) { return step.first == oldest_of(rank); });
-    });
-    const bool is_one_sided =
-        std::none_of(laggards.begin(), laggards.end(),
-                     [&](std::int32_t rank) { return majorities.contains(oldest_of(rank)); });
-    return is_one_sided ? sorted(std::move(laggards)) : Ranks{};
+  // The members of both groups that wait in `own`, and have yet to start `other`.
+  Ranks putting_first(const OpenCall& own, const OpenCall& other) const {
+    Ranks ranks = held_elsewhere(other, false);
+    std::erase_if(ranks, [&](std::int32_t rank) { return oldest_of(rank) != &own; });
+    return ranks;
+  }
+
+  // Only the members of both groups have a vote: the others would wait whichever side is right.
+  Ranks outvoted_between(const OpenCall& one, const OpenCall& other) const {
+    Ranks fewer = putting_first(one, other);
+    Ranks more = putting_first(other, one);
+    if (fewer.size() > more.size()) std::swap(fewer, more);
+    const Ranks members = sorted(one.waiters.front().group->definition->members);
+    const Ranks& others = other.waiters.front().group->definition->members;
+    const std::size_t voters = std::count_if(
+        others.begin(), others.end(), [&](std::int32_t rank) { return holds(members, rank); });
+    return 2 * more.size() > voters ? fewer : Ranks{};
+  }
+
+  // Among messages, numbers prove nothing: the stages before a fault finish, and gather in the next
+  // collective.
+  Ranks outvoted_in(const Cycle& cycle) const {
+    if (cycle.size() != 2 || cycle[0].first->is_message || cycle[1].first->is_message) return {};
+    return outvoted_between(*cycle[0].first, *cycle[1].first);
   }
 
   bool report_cycle(bool follows_messages) {
@@ -407,7 +413,13 @@ class HangAnalysis {
       steps.push_back({*own, call->place, awaited});
       rank = awaited;
     }
-    report_deadlock(evidence_, std::move(steps), diagnosis_).finding.culprits = laggards_of(cycle);
+    Finding& finding = report_deadlock(evidence_, std::move(steps), diagnosis_).finding;
+    finding.culprits = outvoted_in(cycle);
+    if (!finding.culprits.empty()) {
+      finding.notes.push_back(
+          fmt::format("most members of both groups keep to one order, and {} to the other",
+                      name_ranks(finding.culprits)));
+    }
     return true;
   }
 

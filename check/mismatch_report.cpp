@@ -130,7 +130,9 @@ Candidate& begin_report(const PairedCalls& paired, Diagnosis& diagnosis) {
         paired.group != nullptr ? number_at(*paired.group, paired.position) : paired.position + 1;
     finding.interval = {number, number};
   }
-  if (paired.position > 0) {
+  if (paired.position > 0 && !counts_its_past(paired.calls.front(), paired.position)) {
+    finding.context += "; the earlier ones in the evidence match";
+  } else if (paired.position > 0) {
     finding.context += paired.position == 1
                            ? "; the previous one matches"
                            : fmt::format("; the previous {} match", paired.position);

@@ -109,8 +109,10 @@ void compare_messages(const Evidence& evidence, Diagnosis& diagnosis) {
     paired.position = count++;
     if (disagreement(evidence, paired.calls[0], paired.calls[1]) == Aspect::none) continue;
     const Group* group = paired.calls[0].group;
-    paired.place =
-        fmt::format("{}message #{} between them", group ? group->label() + ", " : "", count);
+    // An imported tape may leave out messages that match.
+    const std::string message =
+        is_imported(evidence) ? "a message" : fmt::format("message #{}", count);
+    paired.place = fmt::format("{}{} between them", group ? group->label() + ", " : "", message);
     count = kReported;
     report_mismatch(evidence, paired, diagnosis);
   }

@@ -100,7 +100,8 @@ TEST(Files, DumpsBlameNoInnocentRank) {
     scenario.job.client = Client::pytorch_on_nccl;
     const Generated made = generate(scenario);
     const Folder folder;
-    write_dumps(made.trace, folder.path, *rc::gen::element(2000, 2000, 8));
+    const std::size_t ring_size = *rc::gen::element(2000, 2000, 8);
+    write_dumps(made.trace, folder.path, ring_size, *rc::gen::element(false, false, true));
     const Report report = check_trace(open_evidence({folder.path}));
     const Grade result = grade(report, made.truths, true);
     if (!result.innocents.empty() || (made.truths.empty() && !report.findings.empty())) {

@@ -87,6 +87,20 @@ def test_a_ring_that_begins_inside_a_batch_raises_no_alarm(check, tmp_path, size
     assert check(tmp_path)["findings"] == []
 
 
+@pytest.mark.parametrize("is_lone", [False, True])
+def test_what_finished_batches_leave_among_unfinished_calls_is_no_wait(judge, is_lone):
+    rings = rings_of(3)
+    for _ in range(3):
+        for peer in 1, 2:
+            rings[peer].batch([("send", 0, (5,))] * (1 if is_lone else 2))
+    for _ in range(3):
+        rings[0].batch([("recv", peer, (5,)) for peer in (1, 2)] * (1 if is_lone else 2))
+    for ring in rings:
+        ring.call("all_reduce")
+    rings[0].status["0"].update(last_enqueued_collective=3, last_completed_collective=3)
+    assert judge(rings, only_active=True) == "inconclusive"
+
+
 def test_batches_of_collectives_are_compared(judge):
     rings = rings_of(3)
     for ring in rings:
@@ -132,6 +146,42 @@ def test_an_early_mismatch_survives_the_thinning_of_a_large_job(check, tmp_path)
     assert (outcome(report), report["calls"]) == (("collective-mismatch", [5]), 24_000)
     assert "collective #40" in report["findings"][0]["notes"][0]
     assert any("neither shown nor replayed" in notice for notice in report["notices"])
+
+
+def test_a_harmless_view_in_every_step_does_not_crowd_out_a_mismatch(check, tmp_path):
+    rings = rings_of(64)
+    for ring in rings:
+        for step in range(1, 601):
+            size = 8 if (step, ring.rank) == (300, 5) else 4
+            ring.call("all_reduce", (2, size) if ring.rank != 0 else (8,))
+    report = check(write_dumps(tmp_path, rings, FORMS["resaved"]))
+    assert outcome(report) == ("collective-mismatch", [5])
+    assert "#300; the earlier ones in the evidence match" in report["findings"][0]["notes"][0]
+
+
+def test_earlier_calls_are_counted_only_where_all_are_at_hand(check, tmp_path):
+    def place(**options):
+        return check(write_dumps(tmp_path, with_wrong_size(), **options))["findings"][0]["notes"][0]
+
+    assert place().endswith("collective #7; the previous 6 match")
+    assert place(size=3).endswith("collective #7; the earlier ones in the evidence match")
+
+
+@pytest.mark.parametrize(
+    ("name", "usual", "odd", "expected"),
+    [
+        ("all_reduce", "Float3", "Float3", ("collective-mismatch", [1])),
+        ("all_reduce", "Byte", "Float3", ("collective-mismatch", [1])),
+        ("broadcast", "Float3", "Float", ("collective-mismatch", [1])),
+        ("broadcast", "Bits16", "Byte", "clean"),
+    ],
+)
+def test_sizes_are_compared_under_an_unknown_dtype(judge, name, usual, odd, expected):
+    rings = rings_of(3)
+    for ring in rings:
+        size, dtype = (16, odd) if ring.rank == 1 else (8, usual)
+        ring.call(name, (size,), dtype=dtype)
+    assert judge(rings) == expected
 
 
 def test_messages_are_compared(judge):
@@ -209,6 +259,23 @@ def test_on_gloo_a_rank_may_wait_in_a_receive_unseen(judge):
     for rank in 0, 3, 4:
         rings[rank].call("barrier", state="scheduled")
     assert judge(rings) == ("rank-silent", [])
+    # Rank 2 may have skipped a send for which rank 1 waits.
+    rings[2].call("barrier", state="scheduled")
+    assert judge(rings) == ("rank-silent", [])
+
+
+@pytest.mark.parametrize(
+    ("only_active", "expected"), [(False, ("deadlock", [])), (True, "inconclusive")]
+)
+def test_a_count_of_collectives_does_not_finish_a_receive(judge, only_active, expected):
+    rings = rings_of(3, {"1": [0, 1]})
+    for ring in rings[:2]:
+        ring.call("all_reduce", group="1")
+        ring.call("all_reduce", group="1")
+    rings[1].message("recv", 0, group="1", state="scheduled")
+    for rank in 0, 2:
+        rings[rank].call("all_reduce", state="scheduled")
+    assert judge(rings, only_active=only_active) == expected
 
 
 @pytest.mark.parametrize(
@@ -238,6 +305,16 @@ def test_groups_in_opposite_orders(judge, runs_ahead):
         for group in ("01" if ring.rank != 2 else "10")[: 1 + runs_ahead]:
             ring.call("all_reduce", group=group, state="scheduled")
     assert judge(rings) == ("deadlock", [2])
+
+
+@pytest.mark.parametrize(("members", "culprits"), [([0, 1], []), ([0, 1, 2], [0])])
+def test_only_members_of_both_groups_vote_on_their_order(check, tmp_path, members, culprits):
+    rings = train(rings_of(7, {"1": members}))
+    for ring in rings:
+        ring.call("all_reduce", group="1" if ring.rank in members[1:] else "0", state="scheduled")
+    report = check(write_dumps(tmp_path, rings))
+    assert outcome(report) == ("deadlock", culprits)
+    assert ("and rank 0 to the other" in report["findings"][0]["notes"][-1]) == bool(culprits)
 
 
 def run_3d_job(seed, is_stuck):
@@ -420,3 +497,15 @@ def test_a_name_that_gives_no_rank_is_refused(ranktape, tmp_path, name, cause):
     (tmp_path / "ranks_1").mkdir()
     (tmp_path / "ranks_1" / name).write_bytes(torch_pickle(train(rings_of(2))[0].dump()))
     assert cause in ranktape("check", tmp_path, expect=2).stderr
+
+
+def test_gloos_list_of_ranks_refuses_names_that_count_from_one(ranktape, tmp_path):
+    for ring in with_absent(1, backend="gloo"):
+        (tmp_path / f"dump_{ring.rank + 1}").write_bytes(torch_pickle(ring.dump()))
+    assert "dump_4: its name says rank 4" in ranktape("check", tmp_path, expect=2).stderr
+
+
+def test_a_guessed_number_of_ranks_is_told(check, tmp_path):
+    rings = train(rings_of(4, {"1": [0, 1, 2, 3]}, backend="gloo"))
+    notices = check(write_dumps(tmp_path, rings[:3]))["notices"]
+    assert any("taken to have 3" in notice for notice in notices)

@@ -8,6 +8,8 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "traces/segment_file.hpp"
@@ -28,12 +30,19 @@ class Ring {
   Ring(const Catalog& catalog, const Tape& tape) : catalog_(catalog), tape_(tape) {
     for (const Event& event : tape.events) {
       if (const auto* complete = event.as<Complete>()) finished_.insert(complete->call);
+      if (const auto* exit = event.as<Exit>()) awaits_timeout_ = exit->signal == SIGABRT;
     }
     for (EventIndex index = 0; index < tape.events.size(); ++index) take(index);
+    // PyTorch makes the entry before it calls NCCL, which may hold the host to connect (M17).
+    is_finished_ = false;
+    if (!batch_.empty()) add_batch();
   }
 
-  std::string render(std::size_t size) {
-    Json dump{{"version", "2.9"}, {"pg_config", Json::object()}, {"pg_status", Json::object()}};
+  std::string render(std::size_t size, bool is_only_active) {
+    Json dump{{"version", "2.9"},
+              {"nccl_version", "2.27.3"},
+              {"pg_config", Json::object()},
+              {"pg_status", Json::object()}};
     for (const auto& [number, group] : groups_) {
       const ProcessGroup& made = *group.definition;
       dump["pg_config"][made.name] = {{"name", made.name},
@@ -45,8 +54,10 @@ class Ring {
           {"last_started_collective", "-1"},
           {"last_completed_collective", std::to_string(group.completed)}};
     }
-    const auto kept = static_cast<std::ptrdiff_t>(std::min(size, entries_.size()));
-    dump["entries"] = std::vector<Json>(entries_.end() - kept, entries_.end());
+    const std::size_t kept = std::min(size, entries_.size());
+    for (const Json& entry : std::span(entries_).last(kept)) {
+      if (!is_only_active || entry["state"] != "completed") dump["entries"].push_back(entry);
+    }
     return dump.dump();
   }
 
@@ -91,6 +102,7 @@ class Ring {
       describe(*operation, add_entry(first, is_finished_ && !is_in_batch_));
     }
     if (is_in_batch_) add_entry(first, is_finished_)["profiling_name"] = "nccl:coalesced";
+    if (!is_finished_ && std::exchange(awaits_timeout_, false)) entries_.back()["retired"] = true;
     batch_.clear();
     is_finished_ = true;
     is_in_batch_ = false;
@@ -103,6 +115,8 @@ class Ring {
         {"record_id", entries_.size()},
         {"pg_id", operation.group - 1},
         {"process_group", Json::array({group.definition->name, group.definition->description})},
+        {"thread_name", "python"},
+        {"thread_id", "1"},
         {"collective_seq_id", group.collectives},
         {"p2p_seq_id", group.messages},
         {"op_id", group.calls},
@@ -115,7 +129,7 @@ class Ring {
         {"time_discovered_started_ns", 0},
         {"time_discovered_completed_ns", is_completed ? now_us_ * 1000 : 0},
         {"state", is_completed ? "completed" : "scheduled"},
-        {"retired", is_finished_},
+        {"retired", is_completed},
         {"timeout_ms", kTimeoutMs}});
   }
 
@@ -131,7 +145,7 @@ class Ring {
       case Function::send: name = fmt::format("send {}->{}", place, signature.peer); break;
       case Function::recv: name = fmt::format("recv {}<-{}", place, signature.peer); break;
       case Function::all_gather:
-        name = "_allgather_base";
+        name = "_all_gather_base";
         output *= members.size();
         break;
       case Function::reduce_scatter:
@@ -161,6 +175,7 @@ class Ring {
   std::map<std::uint32_t, Group> groups_;
   std::vector<Json> entries_;
   std::uint64_t now_us_ = 0;
+  bool awaits_timeout_ = false;  // the watchdog gave up on the first call that does not finish
 
   std::vector<const Operation*> batch_;
   bool is_finished_ = true;
@@ -180,13 +195,14 @@ bool was_stuck(const Tape& tape) {
 
 }  // namespace
 
-void write_dumps(const Trace& trace, const std::filesystem::path& folder, std::size_t ring_size) {
+void write_dumps(const Trace& trace, const std::filesystem::path& folder, std::size_t ring_size,
+                 bool is_only_active) {
   const bool has_hung = std::any_of(trace.tapes.begin(), trace.tapes.end(), was_stuck);
   std::filesystem::create_directories(folder);
   for (const Tape& tape : trace.tapes) {
     if (tape.process.role != Role::worker || (has_hung && !was_stuck(tape))) continue;
     replace_file(folder / fmt::format("rank_{}.json", tape.process.rank),
-                 Ring(trace.catalog, tape).render(ring_size));
+                 Ring(trace.catalog, tape).render(ring_size, is_only_active));
   }
 }
 

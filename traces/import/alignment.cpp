@@ -16,6 +16,8 @@ namespace {
 // About how many settled calls a job keeps, and how many each group and channel keeps at least.
 constexpr std::size_t kSettledCallsKept = 16'384;
 constexpr std::size_t kContextMin = 8;
+// Likewise of calls that disagree, each in a new way.
+constexpr std::size_t kDisagreeingCallsKept = 131'072;
 // How many calls are kept from one that is notable on.
 constexpr std::size_t kSequelKept = 8;
 
@@ -45,6 +47,7 @@ class Likeness {
 // One collective of a group, over all members.
 struct Position {
   std::uint64_t likeness = 0;
+  std::uint64_t likenesses = 0;  // summed over the members
   std::uint32_t entries = 0;
   bool has_disagreement = false;
   bool is_notable = false;  // a member's waiting begins here, or it is the first that one lacks
@@ -77,6 +80,7 @@ class Aligner {
     for (RankRecord& rank : job_.ranks) survey(rank);
     for (const ProcessGroup& group : job_.groups) parties += group.members.size();
     context_ = std::max(kContextMin, kSettledCallsKept / (parties + 2 * channels_.size()));
+    disagreements_max_ = std::max(context_, kDisagreeingCallsKept / parties);
     std::size_t calls = 0;
     for (GroupIndex group = 0; group < series_.size(); ++group) {
       choose_collectives(series_[group]);
@@ -111,6 +115,7 @@ class Aligner {
       if (!entry.operation) continue;
       const std::uint64_t likeness = likeness_.of(entry.operation);
       if (position.entries++ == 0) position.likeness = likeness;
+      position.likenesses += likeness;
       position.has_disagreement |= likeness != position.likeness;
     }
   }
@@ -151,12 +156,13 @@ class Aligner {
     std::sort(all.begin(), all.end(),
               [](const auto& one, const auto& other) { return one.first < other.first; });
     std::size_t sequel = 0;
-    std::size_t disagreements = 0;
+    std::set<std::uint64_t> disagreements;
     for (auto& [number, position] : all) {
       if (position.is_notable) sequel = kSequelKept;
-      // Ranks that are out of step disagree from then on.
-      position.is_notable =
-          sequel > 0 || (position.has_disagreement && ++disagreements <= context_);
+      // Ranks that are out of step disagree from then on, and a harmless view recurs in each step.
+      const bool is_new = position.has_disagreement && disagreements.size() < disagreements_max_ &&
+                          disagreements.insert(position.likenesses).second;
+      position.is_notable = sequel > 0 || is_new;
       sequel -= sequel > 0 ? 1 : 0;
     }
     std::size_t context = context_;
@@ -264,6 +270,7 @@ class Aligner {
   std::vector<Series> series_;  // by group
   std::map<std::tuple<GroupIndex, std::int32_t, std::int32_t>, Channel> channels_;
   std::size_t context_ = 0;
+  std::size_t disagreements_max_ = 0;  // in one group
   std::uint64_t left_out_ = 0;
 };
 

@@ -89,6 +89,10 @@ class Assembler {
     if (hides_messages_) {
       source_.unknowns.emplace_back("the job sends or receives on gloo, which these dumps omit");
     }
+    if (sorted_members_.empty()) {
+      source_.notices.push_back(fmt::format(
+          "the dumps do not list the job's ranks, so it is taken to have {}", job_.world_size));
+    }
     if (!is_whole_) {
       source_.unknowns.emplace_back(
           "the dumps do not hold every call: a ring has wrapped, or "
@@ -124,18 +128,28 @@ class Assembler {
         }
       }
     }
+    const auto holds_rank = [&](const Members& members) {
+      const std::vector<std::int32_t>& sorted = sorted_members_.at(members.get());
+      return std::binary_search(sorted.begin(), sorted.end(), file.rank);
+    };
     std::set<std::pair<std::string_view, bool>> names;
     for (const DumpGroup& group : file.dump.groups) {
       if (!names.emplace(group.name, group.backend == "gloo").second)
         reused_names_.insert(group.name);
-      if (!group.members) continue;
-      const std::vector<std::int32_t>& sorted = sorted_members_.at(group.members.get());
-      if (std::binary_search(sorted.begin(), sorted.end(), file.rank)) continue;
-      throw FormatError(fmt::format(
-          "{}: its name says rank {}, which is no member of its group {}; a dump's name must end "
-          "in its global rank",
-          file.path, file.rank, group.name));
+      if (group.members && !holds_rank(group.members)) refuse_name(file, "group " + group.name);
     }
+    // Gloo's one list belongs to no group of the entries.
+    const std::vector<Members>& lists = file.dump.memberships;
+    if (!lists.empty() && std::none_of(lists.begin(), lists.end(), holds_rank)) {
+      refuse_name(file, "job");
+    }
+  }
+
+  [[noreturn]] static void refuse_name(const DumpFile& file, std::string_view of) {
+    throw FormatError(fmt::format(
+        "{}: its name says rank {}, which is no member of its {}; a dump's name must end in its "
+        "global rank",
+        file.path, file.rank, of));
   }
 
   // Split groups can share a name, and names start again after destroy_process_group.

@@ -31,12 +31,15 @@ class Unwinder {
   void run() {
     dump_.is_whole = !rows_.empty() || minor_version_ >= kFirstMinorWithStatus;
     dump_.entries.reserve(rows_.size());
+    const bool may_be_filtered = std::none_of(rows_.begin(), rows_.end(), [](const Row& row) {
+      return row.entry.state == State::finished;
+    });
     for (std::size_t begin = 0, end = 1; begin < rows_.size(); begin = end++) {
       while (end < rows_.size() && continues(rows_[end - 1], rows_[end])) ++end;
       dump_.is_whole &= rows_[end - 1].record == static_cast<std::int64_t>(end - 1);
       const bool precedes_gap =
           end == rows_.size() || rows_[end].record - 1 > rows_[end - 1].record;
-      add_run(rows_.subspan(begin, end - begin), precedes_gap);
+      add_run(rows_.subspan(begin, end - begin), may_be_filtered && precedes_gap);
     }
     forget_earlier_lives();
     read_statuses();
@@ -70,10 +73,13 @@ class Unwinder {
 
     State state = last.entry.state;
     if (!is_closed && precedes_gap && state != State::finished && first.may_be_batched) {
-      // A dump of unfinished calls leaves out the entry that closed a finished batch.
+      // A dump of unfinished calls leaves out the entry that closed a finished batch. A lone
+      // entry may be no batch, and the status counts now collectives and now messages.
       const auto own =
           first.is_message ? first.message_number : static_cast<std::int64_t>(first.entry.number);
-      if (own <= status_of(first.entry.group).completed) {
+      const Status status = status_of(first.entry.group);
+      const bool is_idle = status.enqueued >= 0 && status.completed == status.enqueued;
+      if (run.size() > 1 || is_idle || own <= status.completed) {
         state = State::finished;
         dump_.may_hide_calls |= run.size() == 1 && first.is_message;  // or it is a late isend
       }
