@@ -15,6 +15,7 @@ namespace ranktape::cli {
 namespace {
 
 void write_new_file(const std::string& path, const std::string& text) {
+  if (path.empty()) throw InputError("the name of the file to write is empty");
   std::FILE* file = std::fopen(path.c_str(), "wxe");
   if (file == nullptr && errno == EEXIST) throw InputError(path + ": exists; choose another name");
   if (file == nullptr)
@@ -45,7 +46,7 @@ Action add_export(CLI::App& command) {
       ->type_name("FILE");
   return [options] {
     const Reproducer reproducer = write_reproducer(open_evidence({options->path}));
-    if (options->file) {
+    if (options->file && *options->file != "-") {
       write_new_file(*options->file, reproducer.source);
     } else {
       std::cout << reproducer.source;

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "cli/command.hpp"
+#include "cli/numbers.hpp"
 #include "properties/jobs/scenarios.hpp"
 #include "properties/jobs/sizing.hpp"
 #include "properties/jobs/writing.hpp"
@@ -17,7 +18,7 @@ constexpr int kCallsMax = 10'000'000;
 
 struct Options {
   jobs::Order order;
-  std::string fault;
+  std::string fault = "none";
   std::string client = "pytorch";
   std::optional<std::uint64_t> scenario;
   std::string folder;
@@ -31,9 +32,7 @@ jobs::Scenario choose_scenario(const Options& options) {
   if (options.scenario) return jobs::draw_scenario(*options.scenario);
   jobs::Order order = options.order;
   order.client = kClients.at(options.client);
-  if (!options.fault.empty() && options.fault != "none") {
-    order.fault = jobs::fault_named(options.fault);
-  }
+  if (options.fault != "none") order.fault = jobs::fault_named(options.fault);
   return jobs::scenario_for(order);
 }
 
@@ -49,19 +48,21 @@ Action add_generate(CLI::App& command) {
           .add_option("--scenario", options->scenario,
                       "The property suite's scenario of this seed, of any shape, with its faults "
                       "and damage")
-          ->type_name("S");
+          ->type_name("S")
+          ->transform(whole_number());
   command.add_option("--ranks", options->order.ranks, "How many ranks [4]")
       ->type_name("N")
-      ->check(CLI::Range(2, kRanksMax).description(""))
+      ->transform(whole_number(2, kRanksMax))
       ->excludes(scenario);
   command
       .add_option("--calls", options->order.calls,
                   "How many calls each rank makes, unless the fault stops it [100]")
       ->type_name("M")
-      ->check(CLI::Range(1, kCallsMax).description(""))
+      ->transform(whole_number(1, kCallsMax))
       ->excludes(scenario);
   command.add_option("--seed", options->order.seed, "Picks the job, and the fault's place [0]")
       ->type_name("S")
+      ->transform(whole_number())
       ->excludes(scenario);
   command
       .add_option("--fault", options->fault, "A finding's code, skipped-call or extra-call [none]")

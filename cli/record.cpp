@@ -4,6 +4,7 @@
 
 #include "cli/command.hpp"
 #include "cli/numbers.hpp"
+#include "cli/schedule_option.hpp"
 #include "runtime/launch/launch.hpp"
 
 namespace ranktape::cli {
@@ -70,17 +71,8 @@ Action add_sim(CLI::App& command) {
                       "Decides what timing and NCCL would decide on GPUs; 0 is a good day [0]")
           ->type_name("S")
           ->transform(whole_number());
-  const auto take_schedule = [options](const std::string& text) {
-    options->schedule = parse_schedule(text);
-    if (!options->schedule) {
-      throw CLI::ValidationError("--schedule",
-                                 "'" + text + "' is no schedule string of this release");
-    }
-  };
-  command
-      .add_option_function<std::string>("--schedule", take_schedule,
-                                        "Take the seed and the rules from a finding's schedule")
-      ->type_name("STRING")
+  add_schedule_option(command, options->schedule,
+                      "Take the seed and the rules from a finding's schedule")
       ->excludes(seed);
   command.add_flag_callback(
       "--no-races", [options] { options->finds_races = false; },

@@ -6,6 +6,7 @@
 #include "cli/numbers.hpp"
 #include "cli/replay_cuts.hpp"
 #include "cli/replay_gpu.hpp"
+#include "cli/schedule_option.hpp"
 #include "replay/simulated.hpp"
 #include "traces/import/open.hpp"
 
@@ -25,21 +26,30 @@ struct Options {
   std::string back_end = "sim";
   std::uint64_t seed = 0;
   std::uint64_t schedule_count = 1;
-  std::string schedule;
+  std::optional<Schedule> schedule;
   std::string scheduler;
   bool is_strict = false;
   bool as_json = false;
 };
 
 ReplayRequest request_of(const Options& options) {
-  ReplayRequest request{options.seed, options.schedule_count};
-  if (!options.schedule.empty() && !(request.schedule = parse_schedule(options.schedule))) {
-    throw std::invalid_argument("--schedule: '" + options.schedule +
-                                "' is no schedule string of this release");
-  }
+  ReplayRequest request{options.seed, options.schedule_count, options.schedule};
   request.load = [&options] { return open_evidence({options.path}); };
   request.print = [&options](const Report& report) {
     return print_report(report, {options.path}, options.as_json);
+  };
+  return request;
+}
+
+// A string from another trace would hold nothing back, and so seem to show that a race is gone.
+ReplayRequest with_fitting_schedule(ReplayRequest request) {
+  if (!request.schedule) return request;
+  request.load = [load = request.load, schedule = *request.schedule] {
+    Trace trace = load();
+    if (fits_trace(schedule, trace)) return trace;
+    throw std::invalid_argument(
+        "--schedule: this string cites work that the trace does not hold, so it is of another "
+        "trace, or a cut left that work out; ranktape check gives this trace's own strings");
   };
   return request;
 }
@@ -65,8 +75,8 @@ Action add_replay(CLI::App& command) {
       ->type_name("")
       ->required();
   command.add_option("--on", options->back_end, "The simulated machine, or CUDA and NCCL [sim]")
-      ->type_name("")
-      ->check(CLI::IsMember({"sim", "gpu"}));
+      ->type_name("sim|gpu")
+      ->check(CLI::IsMember({"sim", "gpu"}).description(""));
   CLI::Option* seed =
       command.add_option("--seed", options->seed, "Picks the schedule, or on GPUs the delays [0]")
           ->type_name("S")
@@ -77,18 +87,20 @@ Action add_replay(CLI::App& command) {
                            ->type_name("N")
                            ->transform(whole_number(1));
   CLI::Option* scheduler =
-      command.add_option("--scheduler", options->scheduler, "Use only this one [all in turn]")
-          ->type_name("")
-          ->check(CLI::IsMember(kStrategies));
-  command.add_option("--schedule", options->schedule, "Repeat the schedule that a finding gave")
-      ->type_name("STRING")
+      command
+          .add_option("--scheduler", options->scheduler,
+                      "Use only random, pct, stragglers or exhaustive [all in turn]")
+          ->type_name("NAME")
+          ->check(CLI::IsMember(kStrategies).description(""));
+  add_schedule_option(command, options->schedule, "Repeat the schedule that a finding gave")
       ->excludes(seed, count, scheduler);
   command.add_flag("--strict", options->is_strict,
                    "Also flag what NCCL merely does not promise, and let kernels overtake");
   command.add_flag("--json", options->as_json, "Print the report as JSON");
   return [options, count, with_cuts = add_cut_options(command),
           replay_on_gpus = add_gpu_options(command)] {
-    const ReplayRequest request = with_cuts(request_of(*options), options->is_strict);
+    const ReplayRequest request =
+        with_fitting_schedule(with_cuts(request_of(*options), options->is_strict));
     if (options->back_end == "sim") return replay_on_sim(request, *options, count->count() > 0);
     if (!options->scheduler.empty() || options->is_strict) {
       throw std::invalid_argument("--scheduler and --strict need --on sim");

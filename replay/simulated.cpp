@@ -6,6 +6,7 @@
 #include <map>
 
 #include "check/words.hpp"
+#include "replay/cut/omissions.hpp"
 #include "replay/machine_run.hpp"
 #include "replay/schedule_space.hpp"
 #include "traces/hash.hpp"
@@ -153,6 +154,17 @@ Report explore_on_machine(const Trace& trace, const Exploration& exploration) {
     if (!explorer.has_failed()) explorer.explore(job);
   }
   return std::move(explorer).conclude(std::move(checked));
+}
+
+bool fits_trace(const Schedule& schedule, const Trace& trace) {
+  if (schedule.strategy != Strategy::hold) return true;
+  const std::uint64_t process = schedule.choices.at(0);
+  const std::uint64_t index = schedule.choices.at(1);
+  return std::ranges::any_of(split_into_jobs(trace), [&](const Job& job) {
+    if (process >= job.workers.size()) return false;
+    const std::vector<Event>& events = job.workers[process].tape->events;
+    return index < events.size() && cut::is_one_of<Call, Copy, Access, Work>(events[index]);
+  });
 }
 
 Report replay_on_machine(const Trace& trace, const Schedule& schedule, bool is_strict) {

@@ -19,6 +19,9 @@ struct Exploration {
 // Stops at the first error. The report's digest covers every run's order and resulting values.
 Report explore_on_machine(const Trace& trace, const Exploration& exploration);
 
+// False if the schedule holds back an event that is no work of this trace.
+bool fits_trace(const Schedule& schedule, const Trace& trace);
+
 // Reports what goes wrong in this run, and nothing that another schedule would bring.
 Report replay_on_machine(const Trace& trace, const Schedule& schedule, bool is_strict = false);
 

@@ -59,7 +59,7 @@ def test_a_seed_gives_the_same_bytes(generate):
         _, trace = generate("--seed", seed, "--fault", "deadlock")
         return {file.name: file.read_bytes() for file in trace.iterdir()}
 
-    assert contents(5) == contents(5) != contents(6)
+    assert contents(10) == contents("010") != contents(8)
 
 
 def test_any_scenario_of_the_census_can_be_written(generate, check):
@@ -74,6 +74,10 @@ def test_any_scenario_of_the_census_can_be_written(generate, check):
         (["--fault", "replica-drift", "--calls", 2], "too short"),
         (["--fault", "buffer-race", "--client", "gloo"], "cannot happen"),
         (["--ranks", 1], "--ranks"),
+        (["--calls", "0x10"], "--calls: expected a whole number"),
+        (["--seed", -1], "--seed: expected a whole number"),
+        (["--scenario", 2**64], "--scenario: expected a whole number"),
+        (["--fault", ""], "collective-mismatch"),
         (["--scenario", 1, "--ranks", 3], "excludes"),
     ],
 )

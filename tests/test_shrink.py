@@ -226,6 +226,23 @@ def test_a_schedule_that_cites_an_event_goes_only_with_cuts_that_keep_it(ranktap
     assert "buffer-race" in ranktape(*replay, "--until", 3, "--max-bytes", 64, expect=1).stdout
 
 
+@pytest.mark.parametrize("back_end", ["sim", "gpu"])
+@pytest.mark.parametrize("place", ["0-9999", "99-9", "0-0"])
+def test_a_schedule_of_another_trace_is_refused(ranktape, race, back_end, place):
+    options = ("--on", back_end, "--schedule", f"v2h-0-0-524288-0-0-{place}")
+    assert "of another trace" in ranktape("replay", race, *options, expect=2).stderr
+
+
+def test_an_empty_schedule_is_not_taken_for_none(ranktape, race):
+    assert "no schedule string" in ranktape("replay", race, "--schedule", "", expect=2).stderr
+
+
+def test_export_takes_a_dash_for_standard_output(ranktape, race):
+    run = ranktape("export", race, "--reproducer", "-o", "-", expect=0)
+    assert "int main()" in run.stdout
+    assert not list(run.folder.iterdir())
+
+
 def test_a_cut_trace_runs_on_fewer_gpus(ranktape_path, trace_of, sim, check, events):
     cuts = ["--ranks", "0,2", "--until", 2, "--max-bytes", 8]
     trace = sim(2, ranktape_path, "replay", trace_of("ring", "count"), "--on", "gpu", *cuts)
