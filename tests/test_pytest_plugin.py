@@ -142,6 +142,14 @@ def test_a_bad_keyword_is_named_in_one_line(suite):
     )
 
 
+def test_bad_seeds_are_named_in_one_line(suite):
+    assert [failure(suite, f"test_has_bad_seeds[options{index}]") for index in range(3)] == [
+        "ranktape: the fixture takes seeds=[S], not seed=S",
+        "ranktape: seeds='12' is no count or list of numbers",
+        "ranktape: seeds=2.0 is no count or list of numbers",
+    ]
+
+
 def test_the_command_line_chooses_seeds_and_keeps_traces(suite, run_suite):
     assert "seeds [0, 1, 2]" in output_of_pass(suite, "test_native")
     options = ["--ranktape-seeds=2", "--ranktape-keep", "--ranktape-traces=kept"]

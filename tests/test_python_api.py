@@ -31,6 +31,10 @@ def test_a_fault_is_typed_and_every_command_agrees(api, program):
 
     good = api.sim([program("ring")], gpus=3, seed=4, timeout=100).require_pass()
     assert (good.stdout, good.report.calls, len(good.digest)) == ("running\n", 15, 16)
+    part = api.replay(good.trace, ranks=[0, 2], until=1, max_bytes=4)
+    assert (part.ranks, part.verdict) == (2, "clean")
+    assert 0 < part.calls < 10
+    assert any("4 bytes" in change for change in part.changes)
     assert api.diff(good.trace, good.trace).verdict == "same"
     assert api.diff(good.trace, "-bad").partings[0].ranks == [1]
 
@@ -38,6 +42,8 @@ def test_a_fault_is_typed_and_every_command_agrees(api, program):
 def test_bad_input_raises_with_its_cause_and_leaves_nothing(api, program, tmp_path):
     with pytest.raises(api.CommandError, match="nowhere"):
         api.check("nowhere")
+    with pytest.raises(api.CommandError, match="'' is no schedule string"):
+        api.replay(".", schedule="")
     with pytest.raises(api.CommandError, match="--gpus"):
         api.sim(["true"], gpus=0)
     with pytest.raises(api.CommandError, match="cannot run no-such-program"):
@@ -49,6 +55,12 @@ def test_bad_input_raises_with_its_cause_and_leaves_nothing(api, program, tmp_pa
     api.sim([program("ring")], gpus=3, output="trace", timeout=100)
     with pytest.raises(api.CommandError, match="holds an earlier run"):
         api.sim(["true"], gpus=3, output="trace")
+
+
+def test_numbers_reach_a_command_as_words_and_timeout_0_is_none(api):
+    job = ["sh", "-c", 'sleep 0.2; echo "$0 $STEPS"', 3]
+    run = api.sim(job, gpus=1, env={"STEPS": 5}, timeout=0)
+    assert (run.stdout, run.timed_out) == ("3 5\n", False)
 
 
 def test_a_missing_command_is_named(api, monkeypatch):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import inspect
+import numbers
 import os
 import re
 import shlex
@@ -55,6 +56,7 @@ class VirtualGpus:
     ) -> list[Run]:
         """`ranktape.sim` for each seed. The first run that does not pass fails the test."""
         __tracebackhide__ = True
+        _refuse_single_seed(options, "the fixture")
         chosen = _chosen_seeds(self._config, seeds)
         return [
             self.run(job, *arguments, seed=seed, allow_inconclusive=allow_inconclusive, **options)
@@ -80,7 +82,7 @@ class VirtualGpus:
             pytest.fail(f"ranktape: {unknown!r} is none of the keywords {choices}", pytrace=False)
         options = {"gpus": _DEFAULT_GPUS, "timeout": _DEFAULT_TIMEOUT_SECONDS, **options}
         if (timeout := self._config.getoption("ranktape_timeout")) is not None:
-            options["timeout"] = timeout or None
+            options["timeout"] = timeout
         if options.get("schedule") is None:
             options["seed"] = seed
 
@@ -144,10 +146,18 @@ def _chosen_seeds(config: pytest.Config, seeds: int | Iterable[int]) -> list[int
     if (seed := config.getoption("ranktape_seed")) is not None:
         return [seed]
     seeds = config.getoption("ranktape_seeds") or seeds
-    chosen = list(range(seeds) if isinstance(seeds, int) else seeds)
+    listed = range(seeds) if isinstance(seeds, int) else seeds
+    chosen = list(listed) if isinstance(listed, Iterable) else None
+    if chosen is None or not all(isinstance(each, numbers.Integral) for each in chosen):
+        pytest.fail(f"ranktape: seeds={seeds!r} is no count or list of numbers", pytrace=False)
     if not chosen:
         pytest.fail("ranktape: with no seeds, nothing would run", pytrace=False)
-    return chosen
+    return [int(each) for each in chosen]
+
+
+def _refuse_single_seed(options: dict[str, Any], taker: str) -> None:
+    if "seed" in options:
+        pytest.fail(f"ranktape: {taker} takes seeds=[S], not seed=S", pytrace=False)
 
 
 def _marked_options(node: pytest.Item) -> dict[str, Any] | None:
@@ -161,8 +171,7 @@ def _marked_options(node: pytest.Item) -> dict[str, Any] | None:
     if any(marker.args for marker in markers):
         pytest.fail("ranktape: the marker takes keywords only, as in gpus=4", pytrace=False)
     options = {name: value for marker in markers for name, value in marker.kwargs.items()}
-    if "seed" in options:
-        pytest.fail("ranktape: the marker takes seeds=[S], not seed=S", pytrace=False)
+    _refuse_single_seed(options, "the marker")
     return options if markers else None
 
 

@@ -50,11 +50,16 @@ def find_command() -> str:
 
 def options(**values: object) -> list[str]:
     """`hang_after=2` becomes --hang-after=2, and True a flag. None and False are left out."""
-    return [
-        "--" + name.replace("_", "-") + ("" if value is True else f"={value}")
-        for name, value in values.items()
-        if value is not None and value is not False
-    ]
+    words = []
+    for name, value in values.items():
+        flag = "--" + name.replace("_", "-")
+        if value is True:
+            words.append(flag)
+        elif value == "":
+            words += [flag, ""]  # after a bare =, the command would take the next word
+        elif value is not None and value is not False:
+            words.append(f"{flag}={value}")
+    return words
 
 
 def path_word(path: StrPath) -> str:

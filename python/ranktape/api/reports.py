@@ -56,6 +56,7 @@ class Replay(Report):
     digest: str | None
     exhaustive: bool
     outcome: Literal["reproduced", "not reproduced", "not enforced"] | None
+    changes: list[str]  # by `ranks`, `until` and `max_bytes`
 
 
 @dataclass(frozen=True)

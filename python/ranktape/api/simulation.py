@@ -13,7 +13,7 @@ from .function_job import FunctionJob
 from .runs import Run
 from .traces import check
 
-Job = Callable[..., object] | StrPath | Sequence[StrPath]
+Job = Callable[..., object] | StrPath | Sequence[StrPath | float]
 
 # Importing torch makes the launcher's own copy of this package the one that the ranks use.
 _RANKS_PROGRAM = "import torch; from ranktape.api.ranks import main; main()"
@@ -38,7 +38,7 @@ def sim(
     group_timeout: float | None = None,
     restarts: int = 0,
     cwd: StrPath | None = None,
-    env: Mapping[str, str] | None = None,
+    env: Mapping[str, object] | None = None,
 ) -> Run:
     """Runs the job once. A fault is in the result; CommandError means that the job never started.
 
@@ -74,9 +74,13 @@ def sim(
         tapes_before = set(trace.glob("*.tape"))
         ended = command.run(
             ["sim", *flags, f"--output={trace}", "--", *words],
-            timeout=timeout,
+            timeout=timeout or None,
             cwd=cwd,
-            env={**_DEFAULTS, **os.environ, **(env or {})},
+            env={
+                **_DEFAULTS,
+                **os.environ,
+                **{name: str(each) for name, each in (env or {}).items()},
+            },
         )
         if set(trace.glob("*.tape")) <= tapes_before:
             if output is None:
@@ -108,10 +112,10 @@ def new_folder(parent: StrPath, name: str) -> Path:
 
 
 def _command_of(
-    job: StrPath | Sequence[StrPath], gpus: int, restarts: int, cwd: StrPath | None
+    job: StrPath | Sequence[StrPath | float], gpus: int, restarts: int, cwd: StrPath | None
 ) -> list[str]:
     if not isinstance(job, str | os.PathLike):
-        return [os.fspath(word) for word in job]
+        return [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in job]
     if not Path(cwd or "", job).is_file():
         raise FileNotFoundError(f"there is no script {job}; give a command as a list of words")
     sizes = options(nproc_per_node=gpus, max_restarts=restarts)

@@ -1,6 +1,7 @@
 """The commands that read traces. Each raises CommandError if it cannot."""
 
 import json
+from collections.abc import Iterable
 from typing import Literal
 
 from .command import StrPath, answer, options, path_word
@@ -22,6 +23,9 @@ def replay(
     scheduler: Literal["random", "pct", "stragglers", "exhaustive"] | None = None,
     schedule: str | None = None,
     strict: bool = False,
+    ranks: Iterable[int] | None = None,
+    until: int | None = None,
+    max_bytes: int | None = None,
 ) -> Replay:
     """Runs a trace again, under `schedules` seeds or under a finding's `schedule`."""
     words = options(
@@ -32,6 +36,9 @@ def replay(
         scheduler=scheduler,
         schedule=schedule,
         strict=strict,
+        ranks=None if ranks is None else ",".join(map(str, ranks)),
+        until=until,
+        max_bytes=max_bytes,
     )
     return parse(Replay, json.loads(answer("replay", *words, path_word(path))))
 

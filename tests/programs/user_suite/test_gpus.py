@@ -86,6 +86,11 @@ class TestCase(unittest.TestCase):
         pass
 
 
+@pytest.mark.parametrize("options", [{"seed": 3}, {"seeds": "12"}, {"seeds": 2.0}])
+def test_has_bad_seeds(virtual_gpus, options):
+    virtual_gpus(["true"], **options)
+
+
 def test_times_out(virtual_gpus):
     virtual_gpus(["sleep", "600"], timeout=1)
 
