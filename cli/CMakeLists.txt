@@ -7,6 +7,12 @@ ranktape_expose_folder(ranktape PRIVATE)
 target_link_libraries(ranktape PRIVATE launch replay traces_import CLI11::CLI11)
 # Optimising the option parser takes most of the build, and gains nothing.
 target_compile_options(ranktape PRIVATE -O0)
+# Of a template's copies the linker keeps the first, so those of the hot libraries must precede ours.
+foreach(library traces_events traces sim check replay_cut)
+  list(APPEND hot_libraries $<TARGET_FILE:${library}>)
+endforeach()
+list(JOIN hot_libraries "," hot_libraries)
+target_link_options(ranktape PRIVATE "LINKER:--whole-archive,${hot_libraries},--no-whole-archive")
 set_target_properties(ranktape PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_dependencies(ranktape ranktape_record ranktape_virtual)
 install(TARGETS ranktape RUNTIME DESTINATION bin)
