@@ -25,6 +25,8 @@ std::uint64_t key_of(const Evidence& evidence, const Race& race) {
 
 // A wait that is no edge may still keep the two apart in every run.
 bool has_witness(const Evidence& evidence, const Race& race, RaceSearch search) {
+  if (is_lost_by_witness(evidence.job, race)) return true;
+  // That run may lose another race between the same lines.
   const std::uint64_t key = search.key_of(race);
   search.schedule = witness_of(race);
   const Races lost = find_races(evidence.job, search);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "check/words.hpp"
+#include "sim/cheapest_scheduler.hpp"
 #include "sim/schedulers.hpp"
 
 namespace ranktape {
@@ -43,9 +44,9 @@ Evidence::Evidence(const Catalog& shared, const Job& recorded, const CheckOption
       groups(catalog, histories),
       schedule(options.schedule.value_or(Schedule{.rules = recorded_rules(job)})),
       machine(schedule.rules) {
-  playback =
-      play(job, machine,
-           *(options.schedule ? make_scheduler(schedule, job) : std::make_unique<Scheduler>()));
+  playback = play(
+      job, machine,
+      *(options.schedule ? make_scheduler(schedule, job) : std::make_unique<CheapestScheduler>()));
   standstill = machine.standstill();
   for (const History& history : histories) {
     by_rank_.emplace(history.rank(), &history);

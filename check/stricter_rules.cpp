@@ -5,9 +5,14 @@
 // Further passes only find the fewest rules that it needs.
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <optional>
+#include <utility>
 
 #include "check/deadlocks.hpp"
 #include "check/detectors.hpp"
+#include "sim/cheapest_scheduler.hpp"
+#include "sim/partial_playback.hpp"
 
 namespace ranktape {
 namespace {
@@ -82,9 +87,35 @@ bool overlaps_messages(const Deadlock& cycle) {
 
 Standstill standstill_under(const Job& job, const Rules& rules) {
   Machine machine(rules);
-  Scheduler cheapest;
+  CheapestScheduler cheapest;
   play(job, machine, cheapest);
   return machine.standstill();
+}
+
+// A cycle stays whatever follows, and all that follows piles up behind it. So this looks for one
+// in the 1st, 2nd, 4th and so on of the turns in which nothing runs, and stops there.
+bool deadlocks_under(const Job& job, const Rules& rules) {
+  struct : CheapestScheduler {
+    void on_step(const Job& /*job*/, const Machine& /*machine*/, const Step& /*step*/) override {
+      has_run = true;
+    }
+    bool has_run = false;
+  } scheduler;
+  Machine machine(rules);
+  std::uint64_t idle_turns = 0;
+  play_until(job, machine, scheduler, [&] {
+    return !std::exchange(scheduler.has_run, false) && std::has_single_bit(++idle_turns) &&
+           !machine.standstill().deadlocks.empty();
+  });
+  return !machine.standstill().deadlocks.empty();
+}
+
+template <class Kind>
+bool has_event(const Job& job) {
+  return std::ranges::any_of(job.workers, [](const Worker& worker) {
+    return std::ranges::any_of(worker.tape->events,
+                               [](const Event& event) { return event.as<Kind>() != nullptr; });
+  });
 }
 
 // Returns whether it reported any.
@@ -113,12 +144,7 @@ bool report_tier(const Evidence& evidence, const Tier& tier, bool wants_escaped,
 
 }  // namespace
 
-bool shows_streams(const Job& job) {
-  return std::any_of(job.workers.begin(), job.workers.end(), [](const Worker& worker) {
-    return std::any_of(worker.tape->events.begin(), worker.tape->events.end(),
-                       [](const Event& event) { return event.as<StreamCreate>() != nullptr; });
-  });
-}
+bool shows_streams(const Job& job) { return has_event<StreamCreate>(job); }
 
 void find_deadlocks_under_stricter_rules(const Evidence& evidence, Diagnosis& diagnosis) {
   if (evidence.options.schedule || !evidence.standstill.deadlocks.empty() ||
@@ -133,8 +159,14 @@ void find_deadlocks_under_stricter_rules(const Evidence& evidence, Diagnosis& di
   const bool wants_escaped = evidence.options.looks_for_escapes &&
                              (!has_error || (has_hang && evidence.standstill.empty()));
   if (!wants_escaped && !has_hang) return;
-  if (standstill_under(evidence.job, strictest_rules()).deadlocks.empty()) return;
+  if (!deadlocks_under(evidence.job, strictest_rules())) return;
+  const bool frees = has_event<Free>(evidence.job);
+  std::optional<Rules> previous;
   for (const Tier& tier : kTiers) {
+    // With nothing to free, a tier that only adds that wait repeats the one before it.
+    Rules effective = tier.rules;
+    effective.free_blocks &= frees;
+    if (std::exchange(previous, effective) == effective) continue;
     if (tier.rules == evidence.schedule.rules) continue;
     if (report_tier(evidence, tier, wants_escaped, diagnosis)) return;
   }

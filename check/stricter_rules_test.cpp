@@ -64,6 +64,28 @@ TEST(StricterRules, G10_OppositeOrdersAreAnErrorThatThisRunEscaped) {
   }
 }
 
+// Nothing runs in the turns in which one rank is catching up, and that is no deadlock.
+TEST(StricterRules, ACycleIsFoundAfterManyTurnsOfWaitingAndBeforeManyMore) {
+  for (const bool is_opposite : {false, true}) {
+    NativeJob job(3);
+    for (EventIndex count = 0; count < 5 * kShortTurn; ++count) job.add(0, EventDestroy{1});
+    for (EventIndex step = 0; step < 2 * kShortTurn; ++step) {
+      for (std::int32_t rank = 0; rank < 3; ++rank) {
+        const bool swaps = is_opposite && rank == 2 && step == 10;
+        for (const CommId comm : swaps ? std::array{2U, 1U} : std::array{1U, 2U}) {
+          job.all_reduce(rank, comm, comm, comm * kBufferBytes);
+        }
+      }
+    }
+    job.finish();
+    if (is_opposite) {
+      expect_witness(job, expect_error(job.check(), "deadlock", {2}));
+    } else {
+      expect_no_finding(job.check(), Verdict::clean);
+    }
+  }
+}
+
 TEST(StricterRules, G10_ExplainAHangButNotCallsThatAreStillInFlight) {
   NativeJob job = opposite_orders(2);
   expect_no_finding(job.check(), Verdict::inconclusive);

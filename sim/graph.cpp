@@ -9,23 +9,17 @@ using Phase = Point::Phase;
 Graph::Graph(bool needs_demand, Observer* observer, OnReached on_reached)
     : needs_demand_(needs_demand), observer_(observer), on_reached_(std::move(on_reached)) {}
 
-const Point* Graph::find(Ticket ticket) const {
-  if (!ticket || points_[ticket.slot].generation != ticket.generation) return nullptr;
-  return &points_[ticket.slot];
-}
-
-Point* Graph::find(Ticket ticket) { return const_cast<Point*>(std::as_const(*this).find(ticket)); }
-
 Ticket Graph::add(Origin origin, Mark mark) {
   if (free_.empty()) {
-    free_.push_back(points_.size());
-    points_.emplace_back();
+    if (generations_.size() % kBlockPoints == 0) blocks_.push_back(std::make_unique<Block>());
+    free_.push_back(generations_.size());
+    generations_.push_back(1);
   }
   const std::uint32_t slot = free_.back();
   free_.pop_back();
-  Point& point = points_[slot];
+  Point& point = at(slot);
   point.origin = origin;
-  point.step.reset();
+  point.step = std::optional<StepKind>();
   point.mark = mark;
   point.meeting = point.pool = kNoIndex;
   point.phase = Phase::waiting;
@@ -33,7 +27,8 @@ Ticket Graph::add(Origin origin, Mark mark) {
   point.holds = 1;
   point.unmet = 0;
   point.slot_until = {};
-  return {slot, point.generation};
+  ++marked_[static_cast<std::size_t>(mark)];
+  return {slot, generations_[slot]};
 }
 
 Ticket Graph::add_step(StepKind kind, Origin origin) {
@@ -43,21 +38,12 @@ Ticket Graph::add_step(StepKind kind, Origin origin) {
   return ticket;
 }
 
-void Graph::depend(Ticket after, Ticket before, Order order) {
-  if (observer_ != nullptr && order == Order::edge && before && !is_reached(after)) {
-    observer_->on_edge(before, after);
-  }
-  link(after, {before});
-}
-
-void Graph::link(Ticket after, const Dependency& dependency) {
-  Point* later = find(after);
-  Point* earlier = find(dependency.before);
-  if (later == nullptr || earlier == nullptr) return;
-  earlier->dependents.push_back(after);
-  later->dependencies.push_back(dependency);
-  ++later->unmet;
-  if (later->is_demanded) demand(dependency.before);
+void Graph::link_unreached(Ticket after, const Dependency& dependency) {
+  Point& later = at(after.slot);
+  at(dependency.before.slot).dependents.push_back(after);
+  later.dependencies.push_back(dependency);
+  ++later.unmet;
+  if (later.is_demanded) demand(dependency.before);
 }
 
 void Graph::hold(Ticket ticket) {
@@ -97,10 +83,12 @@ void Graph::skip(Ticket ticket) {
 void Graph::cut_loose(Ticket ticket, Ticket kept) {
   Point* point = find(ticket);
   if (point == nullptr || point->phase == Phase::taken) return;
-  std::erase_if(point->dependencies, [&](const Dependency& dependency) {
+  point->dependencies.erase_if([&](const Dependency& dependency) {
     const Ticket before = dependency.before;
     Point* earlier = find(before);
-    if (earlier != nullptr && before != kept) std::erase(earlier->dependents, ticket);
+    if (earlier != nullptr && before != kept) {
+      earlier->dependents.erase_if([&](Ticket each) { return each == ticket; });
+    }
     return earlier == nullptr || before != kept;
   });
   point->unmet = point->dependencies.size();
@@ -155,8 +143,8 @@ void Graph::finish(Ticket ticket) {
 
 std::vector<Ticket> Graph::unreached() const {
   std::vector<Ticket> tickets;
-  for (std::uint32_t slot = 0; slot < points_.size(); ++slot) {
-    if (points_[slot].phase != Phase::free) tickets.push_back({slot, points_[slot].generation});
+  for (std::uint32_t slot = 0; slot < generations_.size(); ++slot) {
+    if (at(slot).phase != Phase::free) tickets.push_back({slot, generations_[slot]});
   }
   return tickets;
 }
@@ -213,9 +201,10 @@ void Graph::settle() {
 }
 
 void Graph::reach(Ticket ticket) {
-  Point& point = points_[ticket.slot];
+  Point& point = at(ticket.slot);
   point.phase = Phase::free;
-  if (++point.generation == 0) point.generation = 1;
+  if (++generations_[ticket.slot] == 0) generations_[ticket.slot] = 1;
+  --marked_[static_cast<std::size_t>(point.mark)];
   if (observer_ != nullptr) observer_->on_reached(ticket, point.origin);
   if (point.meeting != kNoIndex) on_reached_(point);
   for (const Ticket after : point.dependents) {

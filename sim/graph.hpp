@@ -5,13 +5,15 @@
 // memory follows the unfinished work and not the history.
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <deque>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "sim/short_list.hpp"
 #include "sim/types.hpp"
 
 namespace ranktape::sim {
@@ -46,14 +48,13 @@ struct Point {
 
   Phase phase = Phase::free;
   bool is_demanded = false;
-  std::uint32_t generation = 1;
   std::uint32_t holds = 0;
   std::uint32_t unmet = 0;
   std::uint32_t enabled_index = 0;
   std::uint32_t pool = kNoIndex;  // it takes a slot there or, if it has no `slot_until`, frees one
   Ticket slot_until;
-  std::vector<Dependency> dependencies;
-  std::vector<Ticket> dependents;
+  ShortList<Ticket, 3> dependents;
+  ShortList<Dependency, 4> dependencies;
 };
 
 // A limited resource: so many slots, each taken by one point and freed by another.
@@ -73,9 +74,16 @@ class Graph {
   // A new point has one hold, to be released once its dependencies are added.
   Ticket add(Origin origin, Mark mark = Mark::none);
   Ticket add_step(StepKind kind, Origin origin);
-  void depend(Ticket after, Ticket before, Order order);
+  void depend(Ticket after, Ticket before, Order order) {
+    if (observer_ != nullptr && order == Order::edge && before && !is_reached(after)) {
+      observer_->on_edge(before, after);
+    }
+    link(after, {before});
+  }
   // A dependency that may block, and gives no edge.
-  void link(Ticket after, const Dependency& dependency);
+  void link(Ticket after, const Dependency& dependency) {
+    if (!is_reached(dependency.before) && !is_reached(after)) link_unreached(after, dependency);
+  }
   void hold(Ticket ticket);
   void release(Ticket ticket);
   // A point that follows both.
@@ -100,13 +108,23 @@ class Graph {
   void finish(Ticket ticket);
 
   // Null once the point is reached.
-  const Point* find(Ticket ticket) const;
-  Point* find(Ticket ticket);
-  bool is_reached(Ticket ticket) const { return find(ticket) == nullptr; }
-  bool is_empty() const { return free_.size() == points_.size(); }
+  const Point* find(Ticket ticket) const { return is_reached(ticket) ? nullptr : &at(ticket.slot); }
+  Point* find(Ticket ticket) { return is_reached(ticket) ? nullptr : &at(ticket.slot); }
+  bool is_reached(Ticket ticket) const {
+    return !ticket || generations_[ticket.slot] != ticket.generation;
+  }
+  bool is_empty() const { return free_.size() == generations_.size(); }
+  bool has_unreached(Mark mark) const { return marked_[static_cast<std::size_t>(mark)] > 0; }
   std::vector<Ticket> unreached() const;
 
  private:
+  static constexpr std::uint32_t kBlockPoints = 32;
+  using Block = std::array<Point, kBlockPoints>;
+
+  Point& at(std::uint32_t slot) const {
+    return (*blocks_[slot / kBlockPoints])[slot % kBlockPoints];
+  }
+  void link_unreached(Ticket after, const Dependency& dependency);
   bool can_run(const Point& point) const;
   void refresh(Ticket ticket);
   void refresh_pool(std::uint32_t index);
@@ -117,7 +135,10 @@ class Graph {
   bool needs_demand_;
   Observer* observer_;
   OnReached on_reached_;
-  std::deque<Point> points_;
+  std::vector<std::unique_ptr<Block>> blocks_;  // so that points never move
+  // By slot. Most questions are about points long reached, and need nothing else of them.
+  std::vector<std::uint32_t> generations_;
+  std::array<std::uint32_t, static_cast<std::size_t>(Mark::meeting) + 1> marked_{};
   std::vector<std::uint32_t> free_;
   std::vector<Pool> pools_;
   std::vector<Step> enabled_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 namespace ranktape {
 namespace {
@@ -11,7 +12,7 @@ constexpr std::size_t kClockEntriesMax = 128;
 
 std::size_t entry_of(StreamId stream) { return (stream - 1) % kClockEntriesMax; }
 
-bool covers(const HappensBefore::Clock& one, const HappensBefore::Clock& other) {
+bool covers(HappensBefore::ClockView one, HappensBefore::ClockView other) {
   return one.size() >= other.size() &&
          std::equal(other.begin(), other.end(), one.begin(), std::less_equal{});
 }
@@ -28,14 +29,23 @@ StreamId stream_of(const EventBody& event) {
 }
 
 HappensBefore::HappensBefore(const Job& job) : job_(job), lessons_(job.workers.size()) {
-  for (const Worker& worker : job.workers) extents_.emplace_back(worker.tape->events.size());
+  std::size_t events = 0;
+  for (const Worker& worker : job.workers) {
+    events += extents_.emplace_back(worker.tape->events.size()).size();
+  }
+  // About what a job needs, which saves copying them as they grow.
+  nodes_.reserve(events);
+  arcs_.reserve(2 * events);
 }
 
 HappensBefore::Node HappensBefore::node_of(Ticket ticket) {
-  if (by_ticket_.size() <= ticket.slot) by_ticket_.resize(ticket.slot + 1);
-  std::vector<Node>& generations = by_ticket_[ticket.slot];
-  if (generations.size() < ticket.generation) generations.resize(ticket.generation);
-  Node& node = generations[ticket.generation - 1];
+  if (slots_.size() <= ticket.slot) slots_.resize(ticket.slot + 1);
+  Slot& slot = slots_[ticket.slot];
+  for (; slot.latest_generation < ticket.generation; ++slot.latest_generation) {
+    slot.earlier.push_back(std::exchange(slot.latest, 0));
+  }
+  Node& node =
+      ticket.generation == slot.latest_generation ? slot.latest : slot.earlier[ticket.generation];
   if (node == 0) {
     node = nodes_.size();
     nodes_.emplace_back();
@@ -75,12 +85,18 @@ void HappensBefore::on_reached(Ticket ticket, Origin origin) {
   if (extent_of(origin).end != id) return;
   const StreamId stream = stream_of(job_.workers[origin.process].tape->events[origin.event].body);
   if (stream == 0) return;
-  Clock clock = clocks_[node.clock];
+  const ClockView joined = clock_at(node.clock);
+  draft_.assign(joined.begin(), joined.end());
   const std::size_t entry = entry_of(stream);
-  clock.resize(std::max(clock.size(), entry + 1));
-  clock[entry] = std::max(clock[entry], extent_of(origin).place);
-  node.clock = clocks_.size();
-  clocks_.push_back(std::move(clock));
+  draft_.resize(std::max(draft_.size(), entry + 1));
+  draft_[entry] = std::max(draft_[entry], extent_of(origin).place);
+  node.clock = keep_draft();
+}
+
+std::uint32_t HappensBefore::keep_draft() {
+  entries_.insert(entries_.end(), draft_.begin(), draft_.end());
+  clock_starts_.push_back(entries_.size());
+  return clock_starts_.size() - 2;
 }
 
 // Most nodes share the clock of a predecessor.
@@ -88,24 +104,26 @@ std::uint32_t HappensBefore::joined_clock(const NodeState& node) {
   std::uint32_t joined = 0;
   for (std::uint32_t arc = node.first_arc; arc != 0; arc = arcs_[arc].next) {
     const NodeState& from = nodes_[arcs_[arc].from];
-    if (from.process != node.process || covers(clocks_[joined], clocks_[from.clock])) continue;
-    if (covers(clocks_[from.clock], clocks_[joined])) {
+    if (from.process != node.process) continue;
+    const ClockView so_far = clock_at(joined);
+    const ClockView other = clock_at(from.clock);
+    if (covers(so_far, other)) continue;
+    if (covers(other, so_far)) {
       joined = from.clock;
       continue;
     }
-    Clock both = clocks_[joined];
-    merge(both, clocks_[from.clock]);
-    joined = clocks_.size();
-    clocks_.push_back(std::move(both));
+    draft_.assign(so_far.begin(), so_far.end());
+    merge(draft_, other);
+    joined = keep_draft();
   }
   return joined;
 }
 
-bool HappensBefore::has_ended(const Clock& clock, StreamId stream, const Extent& work) {
+bool HappensBefore::has_ended(ClockView clock, StreamId stream, const Extent& work) {
   return entry_of(stream) < clock.size() && clock[entry_of(stream)] >= work.place;
 }
 
-void HappensBefore::merge(Clock& into, const Clock& other) {
+void HappensBefore::merge(Clock& into, ClockView other) {
   into.resize(std::max(into.size(), other.size()));
   for (std::size_t entry = 0; entry < other.size(); ++entry) {
     into[entry] = std::max(into[entry], other[entry]);

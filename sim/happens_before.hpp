@@ -46,9 +46,10 @@ class HappensBefore : public Observer {
   // Streams can share an entry, and later work then vouches for earlier work of the other stream.
   // That can hide a race, and cannot invent one.
   using Clock = std::vector<std::uint32_t>;
-  const Clock& clock_of(Node node) const { return clocks_[nodes_[node].clock]; }
-  static bool has_ended(const Clock& clock, StreamId stream, const Extent& work);
-  static void merge(Clock& into, const Clock& other);
+  using ClockView = std::span<const std::uint32_t>;
+  ClockView clock_of(Node node) const { return clock_at(nodes_[node].clock); }
+  static bool has_ended(ClockView clock, StreamId stream, const Extent& work);
+  static void merge(Clock& into, ClockView other);
 
   // Whether a path leads from any source to any target. Each node visited costs one of `budget`,
   // and when that runs out the answer is yes.
@@ -69,14 +70,27 @@ class HappensBefore : public Observer {
     std::uint32_t next = 0;
   };
 
+  // The nodes of the tickets that have had one slot.
+  struct Slot {
+    std::uint32_t latest_generation = 0;
+    Node latest = 0;
+    std::vector<Node> earlier;  // by generation
+  };
+
   Node node_of(Ticket ticket);
   std::uint32_t joined_clock(const NodeState& node);
+  ClockView clock_at(std::uint32_t index) const {
+    return {entries_.data() + clock_starts_[index], entries_.data() + clock_starts_[index + 1]};
+  }
+  std::uint32_t keep_draft();
 
   const Job& job_;
-  std::vector<std::vector<Node>> by_ticket_;  // by slot, then by generation
+  std::vector<Slot> slots_;
   std::vector<NodeState> nodes_{1};
   std::vector<Arc> arcs_{1};
-  std::vector<Clock> clocks_{1};
+  std::vector<std::uint32_t> entries_;  // of all clocks, end to end; the first clock is empty
+  std::vector<std::size_t> clock_starts_ = {0, 0};
+  Clock draft_;
   std::vector<std::vector<Extent>> extents_;  // by process, then by event
   std::vector<std::vector<Lesson>> lessons_;
   std::uint32_t time_ = 0;

@@ -1,8 +1,10 @@
 #include "sim/playback.hpp"
 
 #include <algorithm>
+#include <optional>
 #include <unordered_map>
 
+#include "sim/partial_playback.hpp"
 #include "traces/injection.hpp"
 
 namespace ranktape {
@@ -10,19 +12,16 @@ namespace {
 
 class Feeder {
  public:
-  Feeder(const Tape& tape, ProcessId process) : tape_(tape), process_(process) {
-    for (const Event& event : tape.events) {
-      const auto* complete = event.as<Complete>();
-      if (complete != nullptr && complete->source != kNoPeer) {
-        sources_[complete->call] = complete->source;
-      }
-    }
-  }
+  Feeder(const Tape& tape, ProcessId process) : tape_(tape), process_(process) {}
 
   // False once the tape is used up.
   bool feed(Machine& machine, EventIndex count, Playback& playback) {
     const EventIndex end = next_ + std::min<EventIndex>(count, tape_.events.size() - next_);
-    for (; next_ < end; ++next_) submit(machine, playback);
+    for (; next_ < end; ++next_) {
+      // Turns are too short for the processor to see that a tape is read in order.
+      if (count < tape_.events.size() - next_) __builtin_prefetch(&tape_.events[next_ + count]);
+      submit(machine, playback);
+    }
     return next_ < tape_.events.size();
   }
 
@@ -41,9 +40,9 @@ class Feeder {
     }
 
     Outcome outcome;
-    if (const auto source = sources_.find(next_); source != sources_.end() && event.as<Call>()) {
+    if (const std::int32_t source = source_of(event); source != kNoPeer) {
       Call call = *event.as<Call>();  // P9: follow the answer that the run gave
-      call.signature.peer = source->second;
+      call.signature.peer = source;
       outcome = machine.submit(origin, event.thread, call);
     } else if (const auto* shrink = event.as<CommShrink>()) {
       CommShrink gentle = *shrink;
@@ -57,10 +56,29 @@ class Feeder {
     if (answer == nullptr || !is_failure(answer->result)) playback.misunderstood.push_back(origin);
   }
 
+  // Who sent, if the next event is a receive from any source that has finished.
+  std::int32_t source_of(const Event& event) {
+    const auto* call = event.as<Call>();
+    if (call == nullptr || call->signature.function != Function::recv ||
+        call->signature.peer != kNoPeer)
+      return kNoPeer;
+    if (!sources_) {
+      sources_.emplace();
+      for (const Event& each : tape_.events) {
+        const auto* complete = each.as<Complete>();
+        if (complete != nullptr && complete->source != kNoPeer) {
+          (*sources_)[complete->call] = complete->source;
+        }
+      }
+    }
+    const auto found = sources_->find(next_);
+    return found == sources_->end() ? kNoPeer : found->second;
+  }
+
   const Tape& tape_;
   ProcessId process_;
   EventIndex next_ = 0;
-  std::unordered_map<EventIndex, std::int32_t> sources_;
+  std::optional<std::unordered_map<EventIndex, std::int32_t>> sources_;  // found when needed
 };
 
 void run(const Job& job, Machine& machine, Scheduler& scheduler, bool has_more,
@@ -68,8 +86,8 @@ void run(const Job& job, Machine& machine, Scheduler& scheduler, bool has_more,
   while (!machine.enabled().empty() && !(has_more && scheduler.wants_more(machine.enabled()))) {
     const Step step = machine.take(scheduler.pick(machine.enabled()));
     scheduler.on_step(job, machine, step);
-    const auto* call = job.workers[step.origin.process].tape->events[step.origin.event].as<Call>();
-    if (step.kind == StepKind::complete && call->signature.function == Function::recv) {
+    const Event& event = job.workers[step.origin.process].tape->events[step.origin.event];
+    if (step.kind == StepKind::complete && event.as<Call>()->signature.function == Function::recv) {
       playback.messages.emplace_back(machine.partners(step).front(), step.origin);
     }
     machine.finish(step);
@@ -100,6 +118,11 @@ bool was_refused(const Tape& tape, EventIndex index) {
 }
 
 Playback play(const Job& job, Machine& machine, Scheduler& scheduler) {
+  return play_until(job, machine, scheduler, [] { return false; });
+}
+
+Playback play_until(const Job& job, Machine& machine, Scheduler& scheduler,
+                    const std::function<bool()>& is_answered) {
   std::vector<Feeder> feeders;
   feeders.reserve(job.workers.size());
   for (const Worker& worker : job.workers)
@@ -111,6 +134,7 @@ Playback play(const Job& job, Machine& machine, Scheduler& scheduler) {
     has_more = false;
     for (Feeder& feeder : feeders) has_more |= feeder.feed(machine, turn, playback);
     run(job, machine, scheduler, has_more, playback);
+    if (has_more && is_answered()) return playback;
   }
   while (!machine.is_idle() && machine.retract_impossible_answers())
     run(job, machine, scheduler, false, playback);

@@ -23,7 +23,8 @@ bool is_blocking_creation(const EventBody& creation) {
 }  // namespace
 
 Outcome ProcessState::submit(Origin origin, ThreadId thread, const EventBody& event) {
-  origin_ = origin;
+  origin_.process = origin.process;  // copied whole, with its padding, it stalls the processor
+  origin_.event = origin.event;
   thread_ = thread;
   host_.end_wait(origin, thread);
   const auto finished = [&](Target target, std::uint32_t id) {
@@ -181,10 +182,10 @@ Outcome ProcessState::run_launches(std::vector<Queued>& calls) {
   }
 
   // G6: one kernel for each communicator, in an order that is the same on every rank.
-  std::stable_sort(calls.begin(), calls.end(), [](const Queued& one, const Queued& other) {
-    return std::tie(one.member->communicator->key, one.member->comm) <
-           std::tie(other.member->communicator->key, other.member->comm);
-  });
+  const auto place_of = [](const Queued& queued) {
+    return std::pair(queued.member->communicator->key, queued.member->comm);
+  };
+  if (!std::ranges::is_sorted(calls, {}, place_of)) std::ranges::stable_sort(calls, {}, place_of);
   Launches launches;
   for (auto begin = calls.begin(); begin != calls.end();) {
     const auto end = std::find_if(

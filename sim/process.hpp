@@ -56,10 +56,10 @@ class ProcessState {
 
   // What the launches of one group have in common.
   struct Launches {
-    std::vector<Ticket> kernels;  // their beginnings, still held
+    ShortList<Ticket, 2> kernels;  // their beginnings, still held
     std::vector<Dependency> connections;
     Ticket queue_room;
-    std::vector<Dependency> host_waits;
+    ShortList<Dependency, 2> host_waits;
   };
 
   struct Device {

@@ -4,7 +4,9 @@
 #include <map>
 #include <set>
 
+#include "sim/cheapest_scheduler.hpp"
 #include "sim/happens_before.hpp"
+#include "sim/partial_playback.hpp"
 #include "sim/regions.hpp"
 #include "sim/schedulers.hpp"
 #include "sim/shadow_memory.hpp"
@@ -157,7 +159,7 @@ class RaceFinder {
   }
 
   bool is_ordered_locally(const Touch& earlier, const Touch& later) const {
-    const auto has_ended = [&](const Clock& clock, const Touch& touch) {
+    const auto has_ended = [&](HappensBefore::ClockView clock, const Touch& touch) {
       return HappensBefore::has_ended(clock, touch.stream, extent(touch.event));
     };
     return has_ended(order_.clock_of(extent(later.event).begin), earlier) ||
@@ -216,6 +218,38 @@ class RaceFinder {
   std::set<std::uint64_t> keys_;
 };
 
+// What can run while one step is held does not depend on the order, so this takes the cheapest.
+class Holder : public CheapestScheduler {
+ public:
+  explicit Holder(const Race& race)
+      : first_{race.process, race.first.event}, second_{race.process, race.second.event} {}
+
+  std::size_t pick(std::span<const Step> enabled) override {
+    return enabled.size() - (enabled.size() > 1 && is_held(enabled.back()) ? 2 : 1);
+  }
+  bool wants_more(std::span<const Step> enabled) const override {
+    return enabled.size() == 1 && is_held(enabled.front());
+  }
+  void on_step(const Job& /*job*/, const Machine& /*machine*/, const Step& step) override {
+    has_first_ended_ |= is_held(step);
+    is_lost_ |= !has_first_ended_ && step.origin == second_ &&
+                (step.kind == StepKind::start || step.kind == StepKind::work);
+  }
+
+  bool is_lost() const { return is_lost_; }
+
+ private:
+  bool is_held(const Step& step) const {
+    return step.origin == first_ &&
+           (step.kind == StepKind::complete || step.kind == StepKind::work);
+  }
+
+  Origin first_;
+  Origin second_;
+  bool has_first_ended_ = false;
+  bool is_lost_ = false;
+};
+
 }  // namespace
 
 Races find_races(const Job& job, const RaceSearch& search) {
@@ -228,8 +262,8 @@ Races find_races(const Job& job, const RaceSearch& search) {
   HappensBefore order(job);
   Machine machine(search.schedule ? search.schedule->rules : kLenientRules, Release::at_once,
                   &order);
-  const auto scheduler =
-      search.schedule ? make_scheduler(*search.schedule, job) : std::make_unique<Scheduler>();
+  const auto scheduler = search.schedule ? make_scheduler(*search.schedule, job)
+                                         : std::make_unique<CheapestScheduler>();
   const Playback playback = play(job, machine, *scheduler);
 
   constexpr std::uint64_t kVisitsPerNode = 16;
@@ -251,6 +285,13 @@ Schedule witness_of(const Race& race) {
   return {.rules = kLenientRules,
           .strategy = Strategy::hold,
           .choices = {race.process, race.first.event}};
+}
+
+bool is_lost_by_witness(const Job& job, const Race& race) {
+  Machine machine(kLenientRules);
+  Holder holder(race);
+  play_until(job, machine, holder, [&] { return holder.is_lost(); });
+  return holder.is_lost();
 }
 
 }  // namespace ranktape

@@ -45,4 +45,8 @@ Races find_races(const Job& job, const RaceSearch& search);
 // The run that keeps the race's first work unfinished for as long as it can.
 Schedule witness_of(const Race& race);
 
+// Whether that run begins the race's second work before its first has ended. It plays no further
+// than it must, and keeps no order.
+bool is_lost_by_witness(const Job& job, const Race& race);
+
 }  // namespace ranktape

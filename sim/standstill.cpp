@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
+#include <span>
 #include <tuple>
 #include <unordered_map>
 
@@ -65,15 +67,16 @@ class WaitGraph {
   // Points with the `followed` mark wait too; otherwise eager waits and answers are left out.
   WaitGraph(const Shared& shared, const Processes& processes, Mark followed)
       : shared_(shared), processes_(processes), tickets_(shared.graph.unreached()) {
+    if (!tickets_.empty()) nodes_.resize(tickets_.back().slot + 1);
     for (std::uint32_t node = 0; node < tickets_.size(); ++node) nodes_[tickets_[node].slot] = node;
-    arcs_.resize(tickets_.size());
-    waiters_.resize(tickets_.size());
     unmet_.resize(tickets_.size());
     for (std::uint32_t node = 0; node < tickets_.size(); ++node) {
       const Point& point = *shared.graph.find(tickets_[node]);
       const bool is_optional = point.mark == Mark::eager_wait || point.mark == Mark::answer;
       if (!is_optional || point.mark == followed) add_arcs(node, point);
+      first_arcs_.push_back(arcs_.size());
     }
+    list_waiters();
   }
 
   // One cycle for each knot. What merely waits behind a cycle is left out.
@@ -89,8 +92,8 @@ class WaitGraph {
       Cycle path;
       std::uint32_t node = first;
       while (visited.emplace(node, path.size()).second) {
-        const Arc arc = *std::find_if(arcs_[node].begin(), arcs_[node].end(),
-                                      [&](const Arc& each) { return is_stuck[each.to]; });
+        const Arc arc = *std::ranges::find_if(arcs_of(node),
+                                              [&](const Arc& each) { return is_stuck[each.to]; });
         path.push_back({tickets_[node], arc.seat, arc.open_wait});
         node = arc.to;
       }
@@ -100,19 +103,35 @@ class WaitGraph {
         work.pop_back();
         if (is_explained[next]) continue;
         is_explained[next] = true;
-        work.insert(work.end(), waiters_[next].begin(), waiters_[next].end());
+        work.insert(work.end(), waiters_of(next).begin(), waiters_of(next).end());
       }
     }
     return found;
   }
 
  private:
+  std::span<const Arc> arcs_of(std::uint32_t node) const {
+    return {arcs_.data() + first_arcs_[node], arcs_.data() + first_arcs_[node + 1]};
+  }
+  std::span<const std::uint32_t> waiters_of(std::uint32_t node) const {
+    return {waiters_.data() + first_waiters_[node], waiters_.data() + first_waiters_[node + 1]};
+  }
+
+  // A counting sort of the arcs, by where they lead.
+  void list_waiters() {
+    first_waiters_.resize(tickets_.size() + 1);
+    for (const Arc& arc : arcs_) ++first_waiters_[arc.to];
+    std::partial_sum(first_waiters_.begin(), first_waiters_.end(), first_waiters_.begin());
+    waiters_.resize(arcs_.size());
+    for (std::uint32_t node = tickets_.size(); node-- > 0;) {
+      for (const Arc& arc : arcs_of(node)) waiters_[--first_waiters_[arc.to]] = node;
+    }
+  }
+
   void add_arc(std::uint32_t node, Ticket target, std::uint32_t seat = kNoIndex,
                std::optional<OpenWait> open_wait = {}) {
     if (shared_.graph.is_reached(target)) return;
-    const std::uint32_t to = nodes_.at(target.slot);
-    arcs_[node].push_back({to, seat, open_wait});
-    waiters_[to].push_back(node);
+    arcs_.push_back({nodes_[target.slot], seat, open_wait});
     ++unmet_[node];
   }
 
@@ -159,7 +178,7 @@ class WaitGraph {
       const std::uint32_t node = work.back();
       work.pop_back();
       is_stuck[node] = false;
-      for (const std::uint32_t waiter : waiters_[node]) {
+      for (const std::uint32_t waiter : waiters_of(node)) {
         if (unmet_[waiter] > 0 && --unmet_[waiter] == 0) work.push_back(waiter);
       }
     }
@@ -169,9 +188,12 @@ class WaitGraph {
   const Shared& shared_;
   const Processes& processes_;
   std::vector<Ticket> tickets_;
-  std::unordered_map<std::uint32_t, std::uint32_t> nodes_;  // by the ticket's slot
-  std::vector<std::vector<Arc>> arcs_;
-  std::vector<std::vector<std::uint32_t>> waiters_;
+  std::vector<std::uint32_t> nodes_;  // by the ticket's slot
+  // Each node's share of a list runs from its own first to the next node's.
+  std::vector<Arc> arcs_;
+  std::vector<std::uint32_t> first_arcs_ = {0};
+  std::vector<std::uint32_t> waiters_;
+  std::vector<std::uint32_t> first_waiters_;
   std::vector<std::uint32_t> unmet_;
 };
 
@@ -232,7 +254,7 @@ Standstill find_standstill(const Shared& shared, const Processes& processes) {
     for (const WaitGraph::Cycle& cycle : WaitGraph(shared, processes, followed).cycles()) {
       standstill.deadlocks.push_back(describe(cycle, shared));
     }
-    if (!standstill.deadlocks.empty()) break;
+    if (!standstill.deadlocks.empty() || !shared.graph.has_unreached(Mark::eager_wait)) break;
   }
 
   const auto lacks_calls = [](const MeetingState& meeting) {
@@ -254,6 +276,7 @@ Standstill find_standstill(const Shared& shared, const Processes& processes) {
 
 std::vector<Ticket> find_impossible_answers(const Shared& shared, const Processes& processes) {
   std::vector<Ticket> answers;
+  if (!shared.graph.has_unreached(Mark::answer)) return answers;
   for (const WaitGraph::Cycle& cycle : WaitGraph(shared, processes, Mark::answer).cycles()) {
     for (const WaitGraph::Hop& hop : cycle) {
       if (shared.graph.find(hop.ticket)->mark == Mark::answer) answers.push_back(hop.ticket);

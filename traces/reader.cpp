@@ -203,6 +203,11 @@ void decode_tapes(Found found, Trace& trace, Bookmarks& bookmarks) {
   for (const auto& [id, segments] : in_order) {
     if (!known.contains(id)) bookmarks[id] = {};
     Tape& tape = known.try_emplace(id, Tape{id}).first->second;
+    // The ranks of a job have tapes of about one length, and growing one copies it.
+    if (tape.events.empty() && !trace.tapes.empty()) {
+      const std::size_t length = trace.tapes.back().events.size();
+      tape.events.reserve(length + length / 16);
+    }
     try {
       TapeDecoder(tape, trace.catalog, bookmarks[id]).read(segments);
     } catch (const InputError& error) {

@@ -12,6 +12,7 @@
 #include "replay/shrink/gist.hpp"
 #include "replay/shrink/pieces.hpp"
 #include "replay/shrink/suspects.hpp"
+#include "sim/cheapest_scheduler.hpp"
 
 namespace ranktape {
 namespace {
@@ -49,7 +50,7 @@ Ranks all_ranks(std::int64_t count) {
 // No deadlock is certain under the rules that virtual GPUs follow by default.
 bool passes_on_a_good_day(const Trace& trace) {
   Machine machine(rules_of_seed(0));
-  Scheduler scheduler;
+  CheapestScheduler scheduler;
   play(split_into_jobs(trace).front(), machine, scheduler);
   return machine.standstill().deadlocks.empty();
 }
@@ -99,7 +100,6 @@ class Shrinker {
         calls_(result.before.calls),
         allowance_(std::max(kWorkMin, kWholeChecksMax * result.events_before)) {
     for (const Finding& each : result.before.findings) known_codes_.insert(each.code);
-    result_.origins = all_ranks(split_into_jobs(trace_).front().world_size);
     if (finding.code != "deadlock" || !wanted_.is_possible) must_pass_ = false;
   }
 
@@ -204,6 +204,7 @@ class Shrinker {
   void guess_ranks() {
     const cut::RankCutter cutter(trace_);
     const Job& job = cutter.jobs().front();
+    result_.origins = all_ranks(job.world_size);
     for (const Worker& worker : job.workers) {
       std::set<std::int32_t>& own = ranks_by_tape_[worker.tape->id] = {worker.rank};
       for (const auto& [comm, rank] : worker.ranks_by_comm) own.insert(rank);
