@@ -146,6 +146,14 @@ TEST_P(Calls, OppositeGroupOrdersDeadlockAndTheMinorityIsBlamed) {
   EXPECT_FALSE(expect_error(job.check(), "deadlock", {2}).schedule);
 }
 
+TEST_P(Calls, ThePeerOfARankThatSkipsASmallGroupIsNotBlamed) {
+  TestJob job(4, GetParam());
+  for (const std::int32_t rank : {0, 1}) job.join(rank, 2, {0, 1});
+  job.enter({1}, {.group = 2});
+  job.enter({0, 2, 3}, {});
+  expect_error(job.check(), "deadlock", {});
+}
+
 TEST(NcclCalls, M15_ADeadlockThatTheRunEscapedIsPossibleAndItsScheduleRepeatsIt) {
   TestJob job(2);
   for (const std::int32_t first : {0, 1}) {  // M17: connect both directions first

@@ -5,5 +5,5 @@ ranktape_expose_folder(census PRIVATE)
 target_link_libraries(census PRIVATE jobs CLI11::CLI11)
 set_source_files_properties(census_main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-ranktape_test(jobs_test SOURCES detection_test.cpp files_test.cpp replay_test.cpp
+ranktape_test(jobs_test SOURCES detection_test.cpp files_test.cpp regressions_test.cpp replay_test.cpp
               USES job_generators replay replay_shrink traces_import)

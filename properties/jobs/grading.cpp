@@ -16,7 +16,7 @@ bool contains(const Range& range, const Value& value) {
 // Where other ranks are lost or held up, the exception that the fault ends in is all that shows.
 bool is_its_exception(const Finding& finding, const Truth& truth) {
   constexpr std::array kRaising{FaultKind::parameter_mismatch, FaultKind::parameter_stride_mismatch,
-                                FaultKind::same_error_on_all_ranks};
+                                FaultKind::rank_exception, FaultKind::same_error_on_all_ranks};
   return contains(kRaising, truth.kind) &&
          (finding.code == name_of(FaultKind::rank_exception) ||
           finding.code == name_of(FaultKind::same_error_on_all_ranks));
@@ -67,16 +67,15 @@ bool is_beyond_the_machine(const Report& report) {
   });
 }
 
-// Two ranks that go wrong alike at one moment are a majority of three, and of two, they agree.
+// Each adds, drops or moves calls, or both are of one kind. So they can cancel out, and two ranks
+// that go wrong at one moment can agree.
 bool are_alike(const std::vector<Truth>& truths) {
-  constexpr std::array kReordering{FaultKind::deadlock, FaultKind::skipped_call,
-                                   FaultKind::extra_call};
-  if (truths.size() != 2) return false;
-  const Truth& one = truths[0];
-  const Truth& other = truths[1];
-  return one.ranks != other.ranks && one.step == other.step &&
-         (one.kind == other.kind ||
-          (contains(kReordering, one.kind) && contains(kReordering, other.kind)));
+  constexpr std::array kShifting{FaultKind::deadlock, FaultKind::skipped_call,
+                                 FaultKind::extra_call, FaultKind::unmatched_call,
+                                 FaultKind::rank_exited};
+  return truths.size() == 2 &&
+         (truths[0].kind == truths[1].kind ||
+          (contains(kShifting, truths[0].kind) && contains(kShifting, truths[1].kind)));
 }
 
 }  // namespace
@@ -95,7 +94,8 @@ Grade grade(const Report& report, const std::vector<Truth>& truths, bool is_dama
     }
   }
   result.innocents = sorted(std::move(result.innocents));
-  result.is_outvoted = are_alike(truths) && result.innocents.size() == 1;
+  result.is_outvoted =
+      are_alike(truths) && truths[0].ranks != truths[1].ranks && result.innocents.size() == 1;
   if (truths.empty() && !is_damaged && report.verdict == Verdict::inconclusive) {
     result.false_alarms.emplace_back("inconclusive");
   }

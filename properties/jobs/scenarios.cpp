@@ -23,7 +23,7 @@ void draw_mesh(Random& random, int ranks_max, Blueprint& job) {
   };
   grow(std::min(random.among({2, 3, 3, 4, 5}), std::max(ranks_max, 2)));
   // A job's cost doubles with each round, so a chance below a half keeps the mean cost finite.
-  while (random.below(10) < 3) grow(random.below(4) == 0 ? 3 : 2);
+  while (random.below(15) < 4) grow(random.below(4) == 0 ? 3 : 2);
 }
 
 }  // namespace
@@ -35,8 +35,8 @@ Blueprint draw_job(std::uint64_t seed, int ranks_max) {
                                         Client::pytorch_on_gloo, Client::native}),
                 .is_unstructured = one_in(4)};
   draw_mesh(random, ranks_max, job);
-  job.steps = random.among({1, 1, 2, 2, 3, 4});
-  job.layers = random.among({1, 1, 2, 3});
+  job.steps = random.among({1, 1, 1, 2, 2, 3, 4});
+  job.layers = random.among({1, 1, 1, 2, 3});
   job.microbatches = job.pipeline > 1 ? random.among({1, 2, 3}) : random.among({1, 1, 1, 2});
   job.steps_per_sync = random.among({1, 1, 2, 100});
   job.is_sharded = one_in(3);
