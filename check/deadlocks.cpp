@@ -145,7 +145,16 @@ void blame_in_pipeline(const Evidence& evidence, const Deadlock& deadlock, Findi
     return;
   }
   const std::int32_t stage = evidence.rank_of(message->awaited);
-  const Ranks neighbours = ranks_awaiting_messages_of(evidence, stage);
+  // A neighbour that is no member of the stage's collective would wait whoever is at fault.
+  const auto next =
+      std::next(message) == deadlock.links.end() ? deadlock.links.begin() : message + 1;
+  const std::vector<Party>& members = next->meeting.parties;
+  Ranks neighbours = ranks_awaiting_messages_of(evidence, stage);
+  std::erase_if(neighbours, [&](std::int32_t rank) {
+    return std::none_of(members.begin(), members.end(), [&](const Party& member) {
+      return !member.call && evidence.rank_of(member) == rank;
+    });
+  });
   if (neighbours.empty()) return;
   if (neighbours.size() > 1) finding.culprits = {stage};
   finding.notes = {fmt::format("rank {} has left the loop in which {} still {} messages with it",

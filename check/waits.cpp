@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <iterator>
 #include <set>
 
 #include "check/sites.hpp"
@@ -122,7 +123,9 @@ void add_rendezvous_waits(const Evidence& evidence, std::vector<Wait>& waits) {
     std::erase_if(waits, [&](const Wait& other) {
       if (other.waiters.front().group != &group || other.is_message || wait.missing.empty())
         return false;
-      wait.waiters.insert(wait.waiters.end(), other.waiters.begin(), other.waiters.end());
+      // Where a tape is cut, the machine holds ranks in a creation that they had long left.
+      std::copy_if(other.waiters.begin(), other.waiters.end(), std::back_inserter(wait.waiters),
+                   [&](const CallView& call) { return !wait.lacks(*call.history); });
       return true;
     });
     if (!wait.missing.empty()) waits.push_back(std::move(wait));

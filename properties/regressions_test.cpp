@@ -8,7 +8,7 @@ namespace {
 
 TEST(Regressions, StayRight) {
   constexpr Client kGloo = Client::pytorch_on_gloo;
-  const std::array<std::pair<const char*, Scenario>, 6> scenarios{{
+  const std::array<std::pair<const char*, Scenario>, 8> scenarios{{
       {"an inner loop's rounds are no pattern",
        {{.pipeline = 4,
          .steps = 1,
@@ -45,6 +45,13 @@ TEST(Regressions, StayRight) {
          .seed = 9338767084842439329U},
         {},
         {{DamageKind::dropped_beginning, 7310480077899672942U}}}},
+      {"a stage is not blamed by a neighbour outside its collective",
+       {{.is_unstructured = true, .data = 1, .pipeline = 3, .seed = 2016960573247238657U},
+        {{FaultKind::skipped_call, 10007295727757775291U}}}},
+      {"a cut tape makes no rank wait for itself",
+       {{.data = 1, .experts = 5, .steps = 1, .seed = 11945611196130736571U},
+        {{FaultKind::rank_stalled, 13519498616914400085U}},
+        {{DamageKind::cut_tail, 10935339173752698876U}}}},
   }};
   for (const auto& [name, scenario] : scenarios) {
     const Generated made = generate(scenario);
