@@ -13,17 +13,25 @@ namespace {
 // An all_to_all's tape grows with its group.
 constexpr int kExpertsMax = 8;
 
+// A job's cost grows with its ranks, and most of the checker's faults show with a few.
 void draw_mesh(Random& random, int ranks_max, Blueprint& job) {
+  const std::uint64_t rarity = random.below(10'000);
+  const bool is_large = rarity < 100;
+  const int ceiling = std::clamp(rarity == 0 ? kRanksMax >> random.below(6)
+                                 : is_large  ? 64
+                                             : 12,
+                                 2, std::max(ranks_max, 2));
   const std::array dimensions{&job.data, &job.data, &job.experts, &job.tensor, &job.pipeline};
   job.data = 1;
   const auto grow = [&](int factor) {
     int* dimension = dimensions[random.below(dimensions.size())];
     if (dimension == &job.experts && job.experts * factor > kExpertsMax) dimension = &job.data;
-    if (job.ranks() * factor <= std::max(ranks_max, 2)) *dimension *= factor;
+    if (job.ranks() * factor <= ceiling) *dimension *= factor;
   };
-  grow(std::min(random.among({2, 3, 3, 4, 5}), std::max(ranks_max, 2)));
-  // A job's cost doubles with each round, so a chance below a half keeps the mean cost finite.
-  while (random.below(15) < 4) grow(random.below(4) == 0 ? 3 : 2);
+  grow(std::min(random.among({2, 3, 3, 4, 5}), ceiling));
+  while (is_large ? 2 * job.ranks() <= ceiling : random.below(3) == 0) {
+    grow(random.below(4) == 0 ? 3 : 2);
+  }
 }
 
 }  // namespace

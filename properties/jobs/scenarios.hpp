@@ -11,7 +11,7 @@ namespace ranktape::jobs {
 
 inline constexpr int kRanksMax = 4096;
 
-// Most have a few ranks; each doubling, up to `ranks_max`, is several times rarer.
+// Most have up to 12 ranks, one in 100 has 33 to 64, and one in 10,000 has more.
 Blueprint draw_job(std::uint64_t seed, int ranks_max = kRanksMax);
 
 // Adds a fault of this kind, or of any, and makes room for it.
