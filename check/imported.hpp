@@ -15,6 +15,9 @@ inline bool is_imported(const Evidence& evidence) {
 // Of a history that is not imported, the defaults.
 const Imported& facts_of(const History& history);
 
+// Only a dump tells when it was written.
+inline bool is_of_dump(const History& history) { return facts_of(history).written_us != 0; }
+
 // The number by which the user knows the group's collective at this position. An imported tape
 // may begin late, and may leave calls out.
 std::uint64_t number_at(const Group& group, std::size_t position);

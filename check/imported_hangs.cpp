@@ -71,6 +71,7 @@ class HangAnalysis {
       // If it had made such a call, it would be waiting too.
       for (const std::int32_t rank : call.unheard) consider(rank, call.needs_all);
     }
+    if (roots.size() + suspects.size() > 1) doubt_newcomers(roots, suspects);
     for (const History& history : evidence_.histories) {
       if (!standing_of(history).unseen_end) continue;
       const bool is_hang = !roots.empty() || (!timed_out_.empty() && !standings_.calls.empty());
@@ -79,6 +80,36 @@ class HangAnalysis {
     roots_.insert(roots_.end(), roots.begin(), roots.end());
     roots_ = sorted(std::move(roots_));
     suspects_.assign(suspects.begin(), suspects.end());
+  }
+
+  // PyTorch may create a communicator at its first use, which waits for all members and leaves no
+  // entry. Where others have since begun to use a group, a rank may be held in its own such group.
+  void doubt_newcomers(std::set<std::int32_t>& roots, std::set<std::int32_t>& suspects) const {
+    for (const Group& group : evidence_.groups.all()) {
+      const std::uint64_t begun_us = first_use_us(group);
+      if (begun_us == 0) continue;
+      const Ranks members = sorted(group.definition->members);
+      std::erase_if(roots, [&](std::int32_t rank) {
+        const History& own = *evidence_.history_of(rank);
+        const std::uint64_t last_us =
+            own.spans.empty() ? 0 : own.at(own.spans.back().begin).time_us;
+        if (last_us >= begun_us || holds(members, rank)) return false;
+        suspects.insert(rank);
+        return true;
+      });
+    }
+  }
+
+  // 0 if that is not shown, and on gloo, whose groups are ready when they are made.
+  static std::uint64_t first_use_us(const Group& group) {
+    if (number_at(group, 0) != 1) return 0;
+    std::uint64_t latest_us = 0;
+    for (const Group::Member& member : group.members) {
+      if (member.collectives.empty() || member.collectives.front()->is_on_host) continue;
+      latest_us =
+          std::max(latest_us, member.history->at(member.collectives.front()->begin).time_us);
+    }
+    return latest_us;
   }
 
   bool is_fully_known(const History& history) const {
@@ -265,8 +296,8 @@ class HangAnalysis {
   // A dump hides only calls that the job is known to make. The watchdog's lines always hide some,
   // but a rank that waited would have timed out.
   static bool hints_at_a_wait(const History& history) {
-    const Imported& facts = facts_of(history);
-    return !history.tape().loss.empty() || (facts.may_hide_calls && facts.written_us != 0);
+    return !history.tape().loss.empty() ||
+           (facts_of(history).may_hide_calls && is_of_dump(history));
   }
 
   // A lone suspect is the only rank that could explain the wait.
@@ -332,6 +363,9 @@ class HangAnalysis {
       const OpenCall* own = oldest_of(waiter.rank);
       if (own != &call && !own->is_message && !call.is_message) ranks.push_back(waiter.rank);
     }
+    std::erase_if(ranks, [&](std::int32_t rank) {
+      return standing_of(*evidence_.history_of(rank)).is_order_lost;
+    });
     return sorted(std::move(ranks));
   }
 

@@ -173,8 +173,9 @@ class Surveyor {
     std::stable_partition(open.waiters.begin(), open.waiters.end(),
                           [](const CallView& call) { return !call.name.empty(); });
     for (CallView& call : open.waiters) {
-      if (call.name.empty()) call.name = "a collective";
       Standing& standing = standing_of(*call.history);
+      standing.is_order_lost |= call.name.empty() && is_of_dump(*call.history);
+      if (call.name.empty()) call.name = "a collective";
       if (standing.oldest && standing.oldest_index < call.index) continue;
       standing.oldest = standings_.calls.size();
       standing.oldest_index = call.index;

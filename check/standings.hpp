@@ -23,7 +23,8 @@ struct OpenCall {
 struct Standing {
   std::optional<std::size_t> oldest;  // of the open calls that it waits in
   EventIndex oldest_index = 0;
-  bool lags = false;  // its peers have finished a call that it has not
+  bool is_order_lost = false;  // its ring has lost open calls, so the oldest may be another
+  bool lags = false;           // its peers have finished a call that it has not
   // They have finished the next one too, which its GPU cannot have begun before the first ended.
   // So it no longer hears from its GPU, or its dump is older than theirs.
   std::optional<CallView> unseen_end;

@@ -412,6 +412,42 @@ def test_a_rank_that_no_longer_hears_from_its_gpu(judge):
     assert judge(rings, only_active=True) == ("rank-stalled", [1, 3])
 
 
+def test_unfinished_calls_that_a_ring_has_lost_do_not_count_as_finished(check, tmp_path):
+    rings = train(rings_of(4))
+    for ring in rings:
+        for step in range(6):
+            ring.call("all_reduce", state="scheduled" if step else "timed out")
+        write_dumps(tmp_path, [ring], size=2 if ring.rank == 0 else 100)
+    assert outcome(check(tmp_path)) == "inconclusive"
+
+
+def test_calls_that_a_ring_has_lost_have_no_order(check, tmp_path):
+    rings = train(rings_of(4, {"1": [0, 1, 2, 3]}))
+    for ring in rings:
+        for group in "1001":
+            ring.call("all_reduce", group=group, state="scheduled")
+        write_dumps(tmp_path, [ring], size=2 if ring.rank == 0 else 100)
+    assert outcome(check(tmp_path)) == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("is_new", "expected"), [(True, ("rank-silent", [])), (False, ("rank-stalled", [4, 5]))]
+)
+def test_a_rank_may_wait_unseen_in_its_first_use_of_a_group(judge, is_new, expected):
+    rings = rings_of(6, {"1": [0, 1], "2": [2, 3], "3": [4, 5]})
+    for ring in rings:
+        pair = str(1 + ring.rank // 2)
+        if not is_new:
+            ring.call("all_reduce", group=pair)
+        train([ring])
+        if ring.rank < 4:
+            ring.call("all_reduce", group=pair)
+            ring.call("all_reduce", state="scheduled")
+        elif is_new:
+            del ring.groups["3"]  # its communicator was never made
+    assert judge(rings) == expected
+
+
 def test_files_as_people_keep_them(check, tmp_path):
     dumps = [ring.dump() for ring in with_wrong_size(odd=3)]
     files = {

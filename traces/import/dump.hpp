@@ -33,6 +33,7 @@ struct DumpGroup {
   // What turns its Status into numbers of collectives, if its entries show that anything does.
   std::optional<std::int64_t> status_offset;
   bool has_messages = false;
+  bool begins_unfinished = false;  // so the calls before its first entry may be too
   // Old releases number a batch of messages like a collective. A whole dump is corrected for that.
   bool numbers_batches = false;
 };

@@ -28,6 +28,18 @@ bool is_of_gloo(const Dump& dump) {
   return !dump.groups.empty() && dump.groups[0].backend == "gloo";
 }
 
+// A host can run so far ahead that its ring loses unfinished calls. Gloo's status can lag.
+std::uint64_t finished_in(const Dump& dump, const DumpGroup& group) {
+  const auto status = dump.statuses.find(group.id);
+  if (!group.begins_unfinished || group.has_messages || group.backend == "gloo" ||
+      !group.status_offset || status == dump.statuses.end()) {
+    return group.issued;
+  }
+  const std::int64_t completed = status->second.completed;
+  if (completed < 0) return 0;
+  return std::min(group.issued, static_cast<std::uint64_t>(completed) + *group.status_offset);
+}
+
 // A process's later dump has the earlier one's last call too, unless its ring has gone round.
 bool supersedes(const Dump& later, const Dump& earlier) {
   return earlier.entries.empty() ||
@@ -189,7 +201,7 @@ class Assembler {
     std::vector<GroupIndex> indexes;
     for (const DumpGroup& group : dump.groups) {
       const GroupIndex index = indexes.emplace_back(index_of(group));
-      rank.progress[index] = {group.issued, group.issued};
+      rank.progress[index] = {group.issued, finished_in(dump, group)};
       Witnesses& all = witnesses_[index];
       all.ids.insert(group.id);
       all.status_offsets.insert(group.status_offset);

@@ -101,7 +101,8 @@ class Importer {
       stat(file.c_str(), &status);
       const std::uint64_t written_us =
           status.st_mtim.tv_sec * std::uint64_t{1'000'000} + status.st_mtim.tv_nsec / 1000;
-      dumps_.push_back({file.string(), *rank, written_us, std::move(dump)});
+      dumps_.push_back(
+          {file.string(), *rank, std::max<std::uint64_t>(written_us, 1), std::move(dump)});
     } catch (const NotADump&) {
       texts_.push_back(file);
     } catch (const FormatError& error) {

@@ -84,6 +84,7 @@ class Unwinder {
         dump_.may_hide_calls |= run.size() == 1 && first.is_message;  // or it is a late isend
       }
     }
+    if (before == 0) group.begins_unfinished = state != State::finished;
     if (state != State::finished && dump_.timeout_us == 0) dump_.timeout_us = last.timeout_us;
 
     const Rows calls = is_closed && run.size() > 1 ? run.first(run.size() - 1) : run;
