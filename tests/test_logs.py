@@ -249,3 +249,22 @@ def test_a_rank_that_timed_out_in_a_message_is_not_silent(judge):
     loggers = timeouts(4, range(3))
     loggers[3].time_out(2, "RECV")
     assert judge(loggers) == "inconclusive"
+
+
+@pytest.mark.parametrize("rest", ["follows", "follows other text", "is lost"])
+@pytest.mark.parametrize("cut", ["de0", "0:4001", "01:4001", " [1]", "NCCL", "FO All"])
+def test_a_line_that_is_torn_in_its_head_raises_no_alarm(report_of, cut, rest):
+    loggers = train(loggers_of(4))
+    for logger in loggers:
+        logger.end()
+    lines = shared_log(loggers)
+    at = lines.index(loggers[1].lines[-4])
+    head, _, tail = lines[at].partition(cut)
+    lines[at : at + 2] = {
+        "follows": [head + lines[at + 1], cut + tail],
+        "follows other text": [head + "loss 0.25", cut + tail, lines[at + 1]],
+        "is lost": [head + lines[at + 1]],
+    }[rest]
+    report = report_of(lines)
+    assert (report["findings"], report["lines_unparsed"]) == ([], 1)
+    assert report["verdict"] == "clean" or rest != "follows"

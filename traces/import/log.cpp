@@ -17,6 +17,7 @@ namespace {
 
 constexpr std::size_t kFramesMax = 256;
 constexpr std::size_t kCallBytesMax = 512;
+constexpr std::size_t kHeadBytesMax = 320;
 constexpr std::size_t kTornLinesKept = 16;
 
 // Takes out colour codes and control characters. With the zero bytes gone, UTF-16 reads as well.
@@ -59,11 +60,13 @@ class NcclLines {
   void read(std::string_view line) {
     Writer* writer = nullptr;
     bool follows_mark = false;
+    settle_torn_head(line);
     for (std::size_t mark = 0; (mark = line.find(kNcclMark)) != std::string_view::npos;) {
       std::string_view text = line.substr(0, mark);
       line.remove_prefix(std::min(line.size(), mark + kNcclMark.size() + 1));
       const std::optional<Author> author = parse_author(text);
       Writer* next = author ? &writer_of(*author, text) : nullptr;
+      if (next != nullptr && !follows_mark) note_torn_head(text);
       read_message(writer, text, follows_mark);
       writer = next;
       follows_mark = true;
@@ -74,6 +77,8 @@ class NcclLines {
   }
 
   void finish() {
+    std::string_view nothing;
+    settle_torn_head(nothing);
     for (auto& [key, writer] : writers_) settle_torn(writer);
     for (auto& [key, writer] : writers_) {
       if (writer.process.handles.empty() && writer.process.unplaced_calls == 0) continue;
@@ -116,6 +121,39 @@ class NcclLines {
       sound_.push_back(&made->second);
     }
     return made->second;
+  }
+
+  // "host:1:1 [0] NCCL IN", or less of it, with another process's line after it.
+  void note_torn_head(std::string_view text) {
+    text.remove_prefix(text.size() - std::min(text.size(), kHeadBytesMax));
+    for (std::size_t at = 0; at < text.size(); ++at) {
+      if (at > 0 && text[at - 1] != ' ') continue;
+      const std::string_view head = text.substr(at);
+      const std::size_t second_colon = head.find(':', head.find(':') + 1);
+      const std::string_view name = head.substr(0, std::min(second_colon, head.size() - 1) + 1);
+      const auto known = by_name_.lower_bound(name);
+      if (known == by_name_.end() || !known->first.starts_with(name)) continue;
+      torn_head_ = head;
+      torn_heads_writer_ = known->first == name ? known->second : nullptr;
+      return;
+    }
+  }
+
+  // Puts the torn head before the line if that is its rest. Otherwise a call may be lost.
+  void settle_torn_head(std::string_view& line) {
+    if (torn_head_.empty()) return;
+    ++log_.lines_unparsed;
+    rejoined_ = std::exchange(torn_head_, {}) + std::string(line);
+    const std::size_t mark = rejoined_.find(kNcclMark);
+    const auto author = parse_author(std::string_view(rejoined_).substr(0, mark));
+    if (mark != std::string::npos && author && author->before.empty() &&
+        writers_.contains({author->pid, hash_text(author->host)})) {
+      line = rejoined_;
+    } else if (torn_heads_writer_ != nullptr) {
+      lose(*torn_heads_writer_);
+    } else {
+      lose_all();
+    }
   }
 
   void read_message(Writer* writer, std::string_view text, bool follows_mark) {
@@ -192,9 +230,11 @@ class NcclLines {
     const auto handle = writer.live.find(line.comm);
     if (handle == writer.live.end()) {
       ++writer.process.unplaced_calls;
-      // Two torn lines can join into one that looks whole.
-      if (!owners_[line.comm].empty() && !writer.live.empty()) lose_all();
-      return;
+      // Two torn lines can join into one that looks whole, and a torn name passes for a new host.
+      const std::set<Writer*>& owners = owners_[line.comm];
+      if (owners.empty()) return;
+      ++log_.lines_unparsed;
+      return owners.size() == 1 && writer.live.empty() ? lose(**owners.begin()) : lose_all();
     }
     const Signature& own = line.signature;
     // One-sided calls pair with nothing.
@@ -234,6 +274,7 @@ class NcclLines {
     handles.push_back(
         {line, parent == writer.live.end() ? std::nullopt : std::optional(parent->second)});
     ++communicators_;
+    by_name_[fmt::format("{}:{}:", writer.process.host, writer.process.pid)] = &writer;
     writer.live[line.comm] = handles.size() - 1;
     owners_[line.comm].insert(&writer);
   }
@@ -244,7 +285,11 @@ class NcclLines {
   std::vector<Writer*> sound_;
   std::map<std::uint64_t, std::set<Writer*>> owners_;  // by a communicator's address
   std::unordered_map<std::uint64_t, Ref<Operation>> operations_;
-  std::deque<Writer*> lately_torn_;  // the latest first
+  std::deque<Writer*> lately_torn_;                      // the latest first
+  std::map<std::string, Writer*, std::less<>> by_name_;  // "host:pid:", if it has a communicator
+  std::string torn_head_;
+  Writer* torn_heads_writer_ = nullptr;  // null if too little is left to tell
+  std::string rejoined_;
   std::size_t communicators_ = 0;
 };
 
