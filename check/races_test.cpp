@@ -31,6 +31,16 @@ Finding expect_race(const NativeJob& job) {
 
 void expect_safe(const NativeJob& job) { expect_no_finding(job.check(), Verdict::clean); }
 
+TEST(Races, AHostFunctionMayHaveToldTheHost) {
+  for (const StreamId stream : {1U, 3U}) {
+    const NativeJob job = after_all_reduce([&](NativeJob& each) {
+      each.add(0, Work{stream, WorkKind::host_function});
+      each.touch(0, 2, kRead);
+    });
+    stream == 1 ? expect_safe(job) : void(expect_race(job));
+  }
+}
+
 TEST(Races, AReadBeforeTheWaitShowsBothLinesAndTheMissingEdge) {
   const Finding finding = expect_race(after_all_reduce([](NativeJob& job) {
     job.touch(0, 2, kRead, 20);

@@ -44,7 +44,7 @@ void Host::learn(Origin origin, ThreadId id, Ticket finished) {
   learnt = graph_.join(origin, learnt, answer);
 }
 
-void Host::drive(Origin origin, ThreadId id, std::uint32_t& lane) {
+void Host::drive(Origin origin, ThreadId id, std::int32_t device, std::uint32_t& lane) {
   Thread& thread = threads_[id];
   if (lane == kNoIndex) {
     if (!thread.is_driver && lanes_[resolve(thread.lane)].has_driver) {
@@ -61,6 +61,15 @@ void Host::drive(Origin origin, ThreadId id, std::uint32_t& lane) {
   }
   thread.lane = to;
   thread.is_driver = lanes_[to].has_driver = true;
+  if (device >= 0) lanes_by_device_[device] = to;
+}
+
+void Host::work_on(ThreadId id, std::int32_t device) {
+  Thread& thread = threads_[id];
+  if (thread.is_driver || lanes_by_device_.empty()) return;
+  const auto [found, is_new] = lanes_by_device_.try_emplace(device, lanes_.size());
+  if (is_new) lanes_.emplace_back();
+  thread.lane = found->second;
 }
 
 std::vector<Ticket> Host::blockers_of_lane(std::uint32_t lane) const {

@@ -31,7 +31,10 @@ class Host {
   void learn(Origin origin, ThreadId id, Ticket finished);
 
   // The thread issues a call on a communicator that belongs to `lane`, or so far to none.
-  void drive(Origin origin, ThreadId id, std::uint32_t& lane);
+  void drive(Origin origin, ThreadId id, std::int32_t device, std::uint32_t& lane);
+  // The thread queues other work. If it drives nothing so far, it joins that GPU's driver, and is
+  // not held up by another GPU's.
+  void work_on(ThreadId id, std::int32_t device);
 
   // The unfinished waits that keep this lane, or this thread's lane, from issuing anything more.
   std::vector<Ticket> blockers_of_lane(std::uint32_t lane) const;
@@ -58,6 +61,7 @@ class Host {
   Graph& graph_;
   std::map<ThreadId, Thread> threads_;
   std::vector<Lane> lanes_{1};
+  std::map<std::int32_t, std::uint32_t> lanes_by_device_;
 };
 
 }  // namespace ranktape::sim

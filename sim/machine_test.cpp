@@ -162,7 +162,11 @@ TEST(Threads, ThreadsThatDriveDifferentRanksDoNotHoldEachOtherUp) {
   rig.submit(0, kSyncA, 1);
   EXPECT_TRUE(rig.standstill().deadlocks.empty());
   rig.submit(0, Return{}, 1);
-  rig.call(0, broadcast, kChild + 1, kStreamB, 2);
+  // The other thread's work before its first call is not held up either.
+  constexpr StreamId kOnSecondGpu = 20;
+  rig.submit(0, StreamCreate{kOnSecondGpu, 1}, 2);
+  rig.work(0, kOnSecondGpu, 2);
+  rig.call(0, broadcast, kChild + 1, kOnSecondGpu, 2);
   EXPECT_TRUE(rig.finishes(root));
 }
 

@@ -20,6 +20,17 @@ bool is_blocking_creation(const EventBody& creation) {
       creation);
 }
 
+// Of any work but a communicator's; 0 for other events.
+StreamId stream_beside_calls(const EventBody& event) {
+  return std::visit(Overloaded{[](const EventRecord& made) { return made.stream; },
+                               [](const StreamWait& made) { return made.stream; },
+                               [](const Copy& made) { return made.stream; },
+                               [](const Work& made) { return made.stream; },
+                               [](const Access& made) { return made.stream; },
+                               [](const auto&) { return StreamId{0}; }},
+                    event);
+}
+
 }  // namespace
 
 Outcome ProcessState::submit(Origin origin, ThreadId thread, const EventBody& event) {
@@ -27,6 +38,8 @@ Outcome ProcessState::submit(Origin origin, ThreadId thread, const EventBody& ev
   origin_.event = origin.event;
   thread_ = thread;
   host_.end_wait(origin, thread);
+  if (const StreamId stream = stream_beside_calls(event))
+    host_.work_on(thread, streams_.device_of(stream));
   const auto finished = [&](Target target, std::uint32_t id) {
     return streams_.finished(origin, target, id);
   };
@@ -85,7 +98,7 @@ Outcome ProcessState::call(const Call& event) {
   if (result != Result::success) return fail(result);
   if (is_dropped(event.signature, communicator.backend)) return {};
 
-  host_.drive(origin_, thread_, member->lane);
+  host_.drive(origin_, thread_, member->device, member->lane);
   if (communicator.backend == Backend::gloo) {
     run_on_host(*member, event);
     return {};

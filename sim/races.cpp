@@ -96,6 +96,11 @@ class RaceFinder {
         grouped_memory_.clear();
         grouped_.clear();
       }
+      // It can tell the host that its stream has come so far, by a flag that no tape shows.
+      if (work != nullptr && work->kind == WorkKind::host_function &&
+          order_.time_of(extent(index).end) != 0) {
+        known_.add(order_, event.thread, extent(index).end);
+      }
       follow_groups(event);
       visit(index, races);
       for (; !lessons.empty() && lessons.front().event <= index; lessons = lessons.subspan(1)) {

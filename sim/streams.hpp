@@ -29,6 +29,8 @@ class Streams {
   // S4: a point that is reached when the target's work so far has finished.
   Ticket finished(Origin origin, Target target, std::uint32_t id);
 
+  std::int32_t device_of(StreamId id) { return stream(id).device; }
+
  private:
   struct Stream {
     std::int32_t device = 0;

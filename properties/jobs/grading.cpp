@@ -15,8 +15,9 @@ bool contains(const Range& range, const Value& value) {
 
 // Where other ranks are lost or held up, the exception that the fault ends in is all that shows.
 bool is_its_exception(const Finding& finding, const Truth& truth) {
-  constexpr std::array kRaising{FaultKind::parameter_mismatch, FaultKind::parameter_stride_mismatch,
-                                FaultKind::rank_exception, FaultKind::same_error_on_all_ranks};
+  constexpr std::array kRaising{FaultKind::group_mismatch, FaultKind::parameter_mismatch,
+                                FaultKind::parameter_stride_mismatch, FaultKind::rank_exception,
+                                FaultKind::same_error_on_all_ranks};
   return contains(kRaising, truth.kind) &&
          (finding.code == name_of(FaultKind::rank_exception) ||
           finding.code == name_of(FaultKind::same_error_on_all_ranks));

@@ -24,7 +24,11 @@ std::uint64_t address_of(const Action& action) {
 void Script::call(const Action& action) {
   Signature signature = action.signature;
   if (signature.peer != kNoPeer) {
-    signature.peer = rosters_[action.axis]->place_of(program_.rank_of(signature.peer));
+    const Roster& roster = *rosters_[action.axis];
+    const std::int32_t peer = program_.rank_of(signature.peer);
+    if (!std::binary_search(roster.ranks.begin(), roster.ranks.end(), peer))
+      return raise("the peer is not part of the group", action.line);
+    signature.peer = roster.place_of(peer);
   }
   const bool has_shares = signature.function == Function::all_to_all && job_.has_framework();
   if (action.twist == Twist::miscounted) signature.count += 1 + role_;
