@@ -412,11 +412,14 @@ def test_a_rank_that_no_longer_hears_from_its_gpu(judge):
     assert judge(rings, only_active=True) == ("rank-stalled", [1, 3])
 
 
-def test_unfinished_calls_that_a_ring_has_lost_do_not_count_as_finished(check, tmp_path):
+@pytest.mark.parametrize("sends", [False, True])
+def test_unfinished_calls_that_a_ring_has_lost_do_not_count_as_finished(check, tmp_path, sends):
     rings = train(rings_of(4))
     for ring in rings:
         for step in range(6):
             ring.call("all_reduce", state="scheduled" if step else "timed out")
+        if sends and ring.rank < 2:  # which makes the status count messages
+            ring.message(("send", "recv")[ring.rank], 1 - ring.rank, state="scheduled")
         write_dumps(tmp_path, [ring], size=2 if ring.rank == 0 else 100)
     assert outcome(check(tmp_path)) == "inconclusive"
 

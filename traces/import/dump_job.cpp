@@ -28,13 +28,14 @@ bool is_of_gloo(const Dump& dump) {
   return !dump.groups.empty() && dump.groups[0].backend == "gloo";
 }
 
-// A host can run so far ahead that its ring loses unfinished calls. Gloo's status can lag.
-std::uint64_t finished_in(const Dump& dump, const DumpGroup& group) {
-  const auto status = dump.statuses.find(group.id);
-  if (!group.begins_unfinished || group.has_messages || group.backend == "gloo" ||
-      !group.status_offset || status == dump.statuses.end()) {
+// A host can run so far ahead that its ring loses unfinished calls. Empty if the status cannot say
+// whether it has. Gloo's can lag.
+std::optional<std::uint64_t> finished_in(const Dump& dump, const DumpGroup& group) {
+  if (dump.is_whole || !group.begins_unfinished || group.issued == 0 || group.backend == "gloo") {
     return group.issued;
   }
+  const auto status = dump.statuses.find(group.id);
+  if (group.has_messages || !group.status_offset || status == dump.statuses.end()) return {};
   const std::int64_t completed = status->second.completed;
   if (completed < 0) return 0;
   return std::min(group.issued, static_cast<std::uint64_t>(completed) + *group.status_offset);
@@ -96,6 +97,7 @@ class Assembler {
     for (GroupIndex group = 0; group < job_.groups.size(); ++group) settle_members(group);
     find_wandering_ids();
     for (GroupIndex group = 0; group < job_.groups.size(); ++group) settle_progress(group);
+    for (GroupIndex group = 0; group < job_.groups.size(); ++group) settle_doubts(group);
     drop_unaligned();
     for (RankRecord& rank : job_.ranks) rank.facts.may_hide_calls |= hides_messages_;
     if (hides_messages_) {
@@ -120,7 +122,9 @@ class Assembler {
     std::set<std::optional<std::int64_t>> status_offsets;
     std::uint64_t issued_max = 0;
     std::uint64_t number_min = ~std::uint64_t{0};
+    std::uint64_t unfinished_min = ~std::uint64_t{0};
     std::vector<std::int32_t> ranks;
+    std::vector<std::size_t> doubtful;  // places in the job of those that may have lost open calls
     bool has_messages = false;
     bool numbers_batches = false;
     bool is_whole = true;
@@ -201,8 +205,10 @@ class Assembler {
     std::vector<GroupIndex> indexes;
     for (const DumpGroup& group : dump.groups) {
       const GroupIndex index = indexes.emplace_back(index_of(group));
-      rank.progress[index] = {group.issued, finished_in(dump, group)};
+      const std::optional<std::uint64_t> finished = finished_in(dump, group);
+      rank.progress[index] = {group.issued, finished.value_or(group.issued)};
       Witnesses& all = witnesses_[index];
+      if (!finished) all.doubtful.push_back(job_.ranks.size() - 1);
       all.ids.insert(group.id);
       all.status_offsets.insert(group.status_offset);
       all.issued_max = std::max(all.issued_max, group.issued);
@@ -213,8 +219,12 @@ class Assembler {
     }
     for (Entry& entry : dump.entries) {
       entry.group = indexes[entry.group];
-      std::uint64_t& least = witnesses_[entry.group].number_min;
-      if (entry.number != 0) least = std::min(least, entry.number);
+      if (entry.number == 0) continue;
+      Witnesses& all = witnesses_[entry.group];
+      all.number_min = std::min(all.number_min, entry.number);
+      if (entry.state != State::finished) {
+        all.unfinished_min = std::min(all.unfinished_min, entry.number);
+      }
     }
     std::vector<Entry> merged;
     if (is_second) {
@@ -277,6 +287,15 @@ class Assembler {
       } else if (const auto progress = dump ? progress_by_status(*dump, all) : std::nullopt) {
         rank->progress[index] = *progress;
       }
+    }
+  }
+
+  // A lost call that a peer waits in is taken to be open, which blames nobody.
+  void settle_doubts(GroupIndex index) {
+    const Witnesses& all = witnesses_[index];
+    for (const std::size_t place : all.doubtful) {
+      std::uint64_t& finished = job_.ranks[place].progress.at(index).finished;
+      finished = std::min(finished, all.unfinished_min - 1);
     }
   }
 
