@@ -93,7 +93,9 @@ def test_replay_repeats_with_its_seed_and_reaches_the_same_finding(
 
     digests = [replay(healthy, "--seed", seed, expect=0)["digest"] for seed in (1, 1, 2)]
     assert digests[0] == digests[1] != digests[2]
-    assert replay(healthy, "--schedule", "v1-1-3-0-0-0", expect=0)["digest"] == digests[0]
+    strings = [f"v1-{seed}-3-0-0-0" for seed in (1, 1, 2)]
+    digests = [replay(healthy, "--schedule", each, expect=0)["digest"] for each in strings]
+    assert digests[0] == digests[1] != digests[2]
     assert replay(healthy, "--schedules", 20, expect=0)["schedules"] == 20
     faulty = replay(mismatched, "--on", "sim", "--seed", 5, expect=1)
     assert faulty["findings"] == check(mismatched)["findings"]
