@@ -49,7 +49,7 @@ std::optional<Slip> find_slip(Tokens first, Tokens second) {
   return best;
 }
 
-std::optional<std::uint64_t> expected_next(Tokens past, std::uint64_t one, std::uint64_t other) {
+std::optional<std::size_t> find_cycle(Tokens past, std::uint64_t one, std::uint64_t other) {
   const std::size_t size = std::min(past.size(), kPastMax);
   const auto back = [&](std::size_t distance) { return past[past.size() - 1 - distance]; };
   // The Z algorithm, backwards: for each period, how far the past repeats with it.
@@ -71,7 +71,7 @@ std::optional<std::uint64_t> expected_next(Tokens past, std::uint64_t one, std::
   for (std::size_t period = 1; period < size; ++period) {
     if (matched[period] > matched[best] && back(period - 1) != cycle.front()) return std::nullopt;
   }
-  return cycle.front();
+  return best;
 }
 
 }  // namespace ranktape

@@ -40,8 +40,8 @@ struct Slip {
 // before or after the gap bear it out.
 std::optional<Slip> find_slip(Tokens first, Tokens second);
 
-// What comes next after `past`, if that ends in at least two rounds of a cycle which holds both
-// `one` and `other`.
-std::optional<std::uint64_t> expected_next(Tokens past, std::uint64_t one, std::uint64_t other);
+// The length of a cycle that holds both `one` and `other`, if `past` ends in at least two rounds of
+// it.
+std::optional<std::size_t> find_cycle(Tokens past, std::uint64_t one, std::uint64_t other);
 
 }  // namespace ranktape

@@ -37,12 +37,12 @@ TEST(Alignment, UnrelatedCallsAreNoSlip) {
 }
 
 TEST(Alignment, OnlyACycleThatHoldsBothCallsPredicts) {
-  EXPECT_EQ(expected_next(tokens("xaaabaaabaa"), 'a', 'b'), 'a');
-  EXPECT_EQ(expected_next(tokens("xaaabaaabaaa"), 'a', 'b'), 'b');
-  EXPECT_EQ(expected_next(tokens("aaabaa"), 'a', 'b'), std::nullopt);         // one round
-  EXPECT_EQ(expected_next(tokens("abababab"), 'a', 'c'), std::nullopt);       // c is new
-  EXPECT_EQ(expected_next(tokens("abaaabaabaaaa"), 'a', 'b'), std::nullopt);  // rounds vary
-  EXPECT_EQ(expected_next({}, 'a', 'b'), std::nullopt);
+  EXPECT_EQ(find_cycle(tokens("xaaabaaabaa"), 'a', 'b'), 4U);
+  EXPECT_EQ(find_cycle(tokens("xaaabaaabaaa"), 'a', 'b'), 4U);
+  EXPECT_EQ(find_cycle(tokens("aaabaa"), 'a', 'b'), std::nullopt);         // one round
+  EXPECT_EQ(find_cycle(tokens("abababab"), 'a', 'c'), std::nullopt);       // c is new
+  EXPECT_EQ(find_cycle(tokens("abaaabaabaaaa"), 'a', 'b'), std::nullopt);  // rounds vary
+  EXPECT_EQ(find_cycle({}, 'a', 'b'), std::nullopt);
 }
 
 const Op kLayer{.line = 10};

@@ -284,8 +284,13 @@ class Parting {
 
   // Ranks that repeat a cycle of calls show what should have come next.
   void consult_pattern() {
-    const auto expected =
-        expected_next(Tokens(tokens_[0]).first(parted_), tokens_[0][parted_], tokens_[1][parted_]);
+    const std::optional<std::size_t> period =
+        find_cycle(Tokens(tokens_[0]).first(parted_), tokens_[0][parted_], tokens_[1][parted_]);
+    if (!period) return;
+    // A loop within one pass, as over a model's layers, may rightly end with any call.
+    const std::uint32_t pass = sides_[0]->at(parted_ - 1)->forwards;
+    if (pass > 0 && pass == sides_[0]->at(parted_ - 2 * *period)->forwards) return;
+    const std::uint64_t expected = tokens_[0][parted_ - *period];
     for (std::size_t side = 0; side < 2; ++side) {
       if (expected != tokens_[side][parted_]) continue;
       const Ranks& strays = sides_[1 - side]->ranks;

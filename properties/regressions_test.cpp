@@ -8,7 +8,7 @@ namespace {
 
 TEST(Regressions, StayRight) {
   constexpr Client kGloo = Client::pytorch_on_gloo;
-  const std::array<std::pair<const char*, Scenario>, 8> scenarios{{
+  const std::array<std::pair<const char*, Scenario>, 9> scenarios{{
       {"an inner loop's rounds are no pattern",
        {{.pipeline = 4,
          .steps = 1,
@@ -52,6 +52,15 @@ TEST(Regressions, StayRight) {
        {{.data = 1, .experts = 5, .steps = 1, .seed = 11945611196130736571U},
         {{FaultKind::rank_stalled, 13519498616914400085U}},
         {{DamageKind::cut_tail, 10935339173752698876U}}}},
+      {"a loop over layers is no pattern in its first pass either",
+       {{.client = kGloo,
+         .pipeline = 3,
+         .steps = 1,
+         .layers = 3,
+         .microbatches = 2,
+         .is_sharded = true,
+         .seed = 4910894212396249370U},
+        {{FaultKind::skipped_call, 16998785122152466142U}}}},
   }};
   for (const auto& [name, scenario] : scenarios) {
     const Generated made = generate(scenario);

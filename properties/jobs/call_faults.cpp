@@ -81,6 +81,16 @@ bool is_needed(const Planter& at, const Action& wait) {
                                 work.signature.function == Function::all_to_all)) {
     return false;
   }
+  // A peer that has finished a later call of the same stream can vouch for it in any call.
+  const auto is_call = [](const Action& each) { return each.act == Act::call; };
+  const Action* next = std::find_if(&work + 1, &wait, [&](const Action& each) {
+    return is_call(each) && is_call(work) && each.axis == work.axis;
+  });
+  if (next != &wait && std::any_of(next + 1, &wait, [&](const Action& each) {
+        return (is_call(each) && !each.is_async) || each.act == Act::wait;
+      })) {
+    return false;
+  }
   return std::none_of(&work + 1, &wait, [&](const Action& between) {
     const Action& later = between.act == Act::wait ? work_on(between.buffer) : between;
     return !between.is_async && later.id > work.id && later.act == work.act &&

@@ -1,4 +1,4 @@
-"""Jobs on virtual GPUs that race, and twins of theirs that do not. A tag marks each line at fault."""
+"""Jobs on virtual GPUs that race, and twins that do not. A tag marks each line at fault."""
 
 import time
 
