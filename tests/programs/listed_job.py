@@ -70,12 +70,16 @@ class Performer:
         shares = action["twist"] == "shared_gpu"
         device = torch.device("cuda", self.listing["faulty_ranks"][0] if shares else self.rank)
         torch.cuda.set_device(device)
+        # Generated ranks meet when they join, and that is where a shared GPU shows.
+        is_eager = self.listing["splits_communicators"] or any(
+            actions[0]["twist"] for actions in self.listing["actions"]
+        )
         dist.init_process_group(
             "nccl",
             f"file://{Path.cwd()}/store",
             rank=self.rank,
             world_size=len(self.listing["actions"]),
-            device_id=device if self.listing["splits_communicators"] else None,
+            device_id=device if is_eager else None,
         )
         self.groups[0] = dist.group.WORLD
         self.side = torch.cuda.Stream()

@@ -142,7 +142,7 @@ class Context {
   std::unordered_map<cudaEvent_t, std::shared_ptr<CudaEvent>> events;
   // Ended ones stay, so that a stale handle never names another. Their number is the next CommId.
   std::unordered_map<const ncclComm*, std::unique_ptr<Communicator>> communicators;
-  std::unordered_map<int, CallCounts> calls;  // NCCL's, by device
+  std::unordered_map<int, CallCounts> calls;             // NCCL's, by device
   std::set<std::pair<int, const void*>> loaded_kernels;  // with their devices, in hostile mode
   std::vector<Capture> captures;
   CudaEvent marker;  // recorded in a stream to find what its next operation would wait for
