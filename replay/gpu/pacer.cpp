@@ -31,7 +31,9 @@ void Pacer::hold_up(std::size_t step) const {
       devices_.launch(call.stream, kernels::Delay{in_nanoseconds(pause.in_stream)});
     }
   }
-  for (const GateOrder& gate : std::ranges::equal_range(gates_, step, {}, &GateOrder::before)) {
+  const auto first = std::ranges::lower_bound(gates_, step, {}, &GateOrder::before);
+  const auto last = std::ranges::upper_bound(gates_, step, {}, &GateOrder::before);
+  for (const GateOrder& gate : std::span(first, last)) {
     // A gate that makes the deadlock must outlast the supervisor's wait for it.
     const auto budget = patience_.gate_budget + patience_.hang_after * (gate.is_on_cycle ? 2 : 0);
     devices_.launch(
