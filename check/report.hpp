@@ -25,6 +25,7 @@ struct Site {
   std::string label;
   std::string via;  // the library's functions between this line and the call
   bool is_primary = false;
+  std::string step;  // the framework's function at which this stack parts from the others
 };
 
 struct Help {

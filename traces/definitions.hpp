@@ -65,7 +65,8 @@ struct Operation {
   // For all_to_all and for uneven lists: elements going to, and coming from, each rank.
   std::vector<std::int64_t> send_counts;
   std::vector<std::int64_t> receive_counts;
-  RANKTAPE_RECORD(6, name, group, signature, inputs, outputs, send_counts, receive_counts)
+  std::string label;  // what a framework says that it carries, as "metric val_loss"; or empty
+  RANKTAPE_RECORD(6, name, group, signature, inputs, outputs, send_counts, receive_counts, label)
 };
 
 struct LayoutEntry {
