@@ -8,5 +8,6 @@ install(
   DESTINATION ${RANKTAPE_PARTS_DIR}/python
   FILES_MATCHING
   PATTERN "*.py"
+  REGEX "/native/.*\\.(cpp|hpp|h)$"
   PATTERN "py.typed"
   PATTERN "__pycache__" EXCLUDE)

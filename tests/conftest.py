@@ -170,7 +170,11 @@ def program(build_dir):
 def job_python():
     """The Python whose PyTorch is under test. Tests never import torch themselves."""
     # Not resolved: following the link would leave the virtual environment.
-    return ROOT / os.environ.get("RANKTAPE_TEST_PYTHON", sys.executable)
+    python = ROOT / os.environ.get("RANKTAPE_TEST_PYTHON", sys.executable)
+    # Jobs would not wait for the pieces in C++. Where these cannot be built, their own tests fail.
+    environment = {**os.environ, "PYTHONPATH": str(ROOT / "python")}
+    subprocess.run([python, "-m", "ranktape.native"], env=environment, check=False)
+    return python
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,8 @@ from tidy import ROOT, Tidy, llvm_tool, output_of
 
 VENV_BIN = Path(sys.executable).parent
 CPP_SUFFIXES = {".cpp", ".hpp", ".h", ".cu", ".cuh"}
+# CMake does not build these, and clang-tidy would spend minutes in PyTorch's headers.
+PIECES = Path("python/ranktape/native")
 
 
 def succeeds(*command: str | Path) -> bool:
@@ -42,7 +44,9 @@ def lint_files(cpp: list[Path], python: list[Path], tidy: Tidy) -> dict[str, boo
         results["mypy"] = succeeds(VENV_BIN / "mypy", "--no-error-summary", *typed)
     if cpp:
         results["clang-format"] = succeeds(llvm_tool("clang-format"), "-n", "-Werror", *cpp)
-        results["clang-tidy"] = tidy.check(cpp)
+        results["clang-tidy"] = tidy.check(
+            [file for file in cpp if not file.is_relative_to(PIECES)]
+        )
     return results
 
 
