@@ -144,6 +144,7 @@ History::History(ProcessId process, const Worker& recorded, const Catalog& catal
                    },
                    [&](const Unwinding& under_way) { unwinding[event.thread] = &under_way; },
                    [&](const ModelInput&) { inputs.push_back(index); },
+                   [&](const Omitted&) { omissions.push_back(index); },
                    [&](const Exception&) { exception = exception.value_or(index); },
                    [&](const Exit& exit) {
                      // A crash in an exit handler comes after the job's own work, and is not about
@@ -178,6 +179,18 @@ const Span* History::span_around(EventIndex index) const {
 const ModelInput* History::input_before(EventIndex index) const {
   const auto after = std::lower_bound(inputs.begin(), inputs.end(), index);
   return after == inputs.begin() ? nullptr : at(*std::prev(after)).as<ModelInput>();
+}
+
+std::uint64_t History::omitted_before(EventIndex index, Counted what,
+                                      std::optional<std::uint32_t> of) const {
+  std::uint64_t count = 0;
+  for (const EventIndex omission : omissions) {
+    if (omission >= index) break;
+    for (const Tally& tally : at(omission).as<Omitted>()->tallies) {
+      if (tally.what == what && tally.id == of.value_or(tally.id)) count += tally.count;
+    }
+  }
+  return count;
 }
 
 EventIndex History::index_at(std::uint64_t time_us) const {

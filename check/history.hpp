@@ -38,7 +38,8 @@ struct History {
   std::uint64_t call_count = 0;             // spans, and the calls outside them
   std::uint64_t bare_collective_count = 0;  // those that bypassed the framework
 
-  std::vector<EventIndex> training;  // of the events about models, their passes and their steps
+  std::vector<EventIndex> training;   // of the events about models, their passes and their steps
+  std::vector<EventIndex> omissions;  // of Omitted events
   std::vector<const Notice*> notices;
   std::vector<const StoreSet*> store_sets;
   // The StoreWait that the thread which joined the job is in, or that ended the rank.
@@ -72,6 +73,9 @@ struct History {
     }
     return nullptr;
   }
+  // How many of these, with that id or with any, the tape leaves out before `index`.
+  std::uint64_t omitted_before(EventIndex index, Counted what,
+                               std::optional<std::uint32_t> of = std::nullopt) const;
   // Of the first event after that time, or the tape's size.
   EventIndex index_at(std::uint64_t time_us) const;
   // How the launcher saw it during the quiet spell that holds this time. Null if it did not.

@@ -475,6 +475,37 @@ struct Notice {
   RANKTAPE_RECORD(68, what)
 };
 
+enum class Counted : std::uint8_t {
+  events,
+  calls,        // as reports count them: spans, and the calls outside them
+  collectives,  // of the communicator `id`
+  sends,        // on that communicator, with `peer` and `tag`
+  receives,
+  operations,       // the collective spans of the group `id`
+  host_operations,  // those among them that gloo carried
+  forward_passes,   // of the model `id`
+  backward_passes,
+  optimizer_steps,  // of the model `id`
+  group_sends,      // the spans of the group `id`, with `peer` and `tag`
+  group_receives,
+};
+
+struct Tally {
+  Counted what = Counted::events;
+  std::uint32_t id = 0;
+  std::int32_t peer = 0;
+  std::int32_t tag = 0;
+  std::uint64_t count = 0;
+  RANKTAPE_FIELDS(what, id, peer, tag, count)
+};
+
+// Stands for a stretch of the tape whose routine events are left out. Earlier work is over.
+struct Omitted {
+  std::vector<Tally> tallies;
+  bool is_dropped = false;  // to bound the trace's size; else a reader only passed them by
+  RANKTAPE_RECORD(69, tallies, is_dropped)
+};
+
 // ---- On the launcher's tape ----
 
 struct ProcessGone {
@@ -529,7 +560,7 @@ using EventBody =
                  InputScattered, Exception, Unwinding, Library, Unmodelled, Gap, Exit, ProcessGone,
                  JobStop, JobEnd, ExitCalled, ModelSharded, StoreWait, StoreAnswer, StoreSet,
                  BackwardBegin, BackwardEnd, GradientsMissing, OptimizerSettings, OptimizerStep,
-                 WeightsLoaded, Sample, Fingerprints, Notice, Sighting, Access>;
+                 WeightsLoaded, Sample, Fingerprints, Notice, Sighting, Access, Omitted>;
 
 struct Event {
   ThreadId thread = 0;

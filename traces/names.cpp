@@ -19,6 +19,12 @@ std::string_view name_of(Result value) {
                       "invalid_usage", "remote_error", "in_progress", "timeout"});
 }
 
+std::string_view name_of(Counted value) {
+  return pick(value, {"events", "calls", "collectives", "sends", "receives", "operations",
+                      "host_operations", "forward_passes", "backward_passes", "optimizer_steps",
+                      "group_sends", "group_receives"});
+}
+
 std::string_view name_of(Backend value) { return pick(value, {"nccl", "gloo"}); }
 
 std::string_view name_of(Ending value) {

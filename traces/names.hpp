@@ -17,5 +17,6 @@ std::string_view name_of(WorkKind value);
 std::string_view name_of(StopReason value);
 std::string_view name_of(Subject value);
 std::string_view name_of(Activity value);
+std::string_view name_of(Counted value);
 
 }  // namespace ranktape

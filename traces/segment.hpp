@@ -1,7 +1,7 @@
 // The bytes of a segment file, as docs/trace-format.md specifies them.
 //
 //   open:    | header | frame, record, padding | frame, record, padding | zeros ... |
-//   sealed:  | header | seal | zstd( length, record, length, record ... ) |
+//   sealed:  | header | seal | zstd( the columns of traces/columns.hpp ) |
 //
 // Only the recording process writes an open segment. It stores a record first and its frame last,
 // in one instruction, so a kill at any moment leaves whole records followed by an empty frame.
@@ -21,7 +21,8 @@ namespace ranktape::segment {
 static_assert(std::endian::native == std::endian::little, "tapes are little-endian");
 
 inline constexpr std::array<char, 8> kMagic{'R', 'A', 'N', 'K', 'T', 'A', 'P', 'E'};
-inline constexpr std::uint16_t kVersion = 1;
+inline constexpr std::uint16_t kVersion = 2;
+inline constexpr std::uint16_t kOpenVersion = 1;  // that form has not changed since
 inline constexpr std::string_view kExtension = ".tape";
 // A file has this further ending until it is whole, and readers pass it by.
 inline constexpr std::string_view kPartialExtension = ".partial";
@@ -31,7 +32,7 @@ enum class Form : std::uint16_t { open, sealed };
 
 struct Header {
   std::array<char, 8> magic = kMagic;
-  std::uint16_t version = kVersion;
+  std::uint16_t version = kOpenVersion;
   Form form = Form::open;
   std::uint32_t number = 0;
   std::uint64_t tape = 0;

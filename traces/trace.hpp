@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -49,15 +48,12 @@ struct Imported {
   bool may_hide_calls = false;    // it may have made calls that are not on the tape
 };
 
-struct Omissions;  // traces/omissions.hpp
-
 struct Tape {
   std::uint64_t id = 0;
   Process process;
   std::vector<Event> events;  // from the first, up to any loss
   std::string loss;           // why the tape stops short; empty if it does not
   std::optional<Imported> imported;
-  std::shared_ptr<const Omissions> omissions;  // what `events` leaves out; null if nothing
 };
 
 // What a trace was read from.
