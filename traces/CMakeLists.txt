@@ -7,6 +7,9 @@ target_include_directories(traces_events SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 ranktape_library(traces_writer SOURCES mapped_segment.cpp writer.cpp USES traces_events)
 
 ranktape_library(traces SOURCES folder_writer.cpp json_lines.cpp reader.cpp segment_file.cpp
+                                columns.cpp preface.cpp tape_files.cpp trace_builder.cpp
+                                long/abridger.cpp long/dropping.cpp long/epochs.cpp
+                                long/long_trace.cpp long/survey.cpp
                  USES traces_writer ${ZSTD_LIBRARY} nlohmann_json::nlohmann_json)
 
 add_subdirectory(import)

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <memory>
 #include <system_error>
 
 #include "traces/codec.hpp"
@@ -65,40 +66,103 @@ std::optional<segment::Header> parse_header(std::string_view bytes, const fs::pa
   return header;
 }
 
-void read_open(std::string_view file, SegmentContents& contents) {
+// Returns the damage.
+std::string read_open(std::string_view file, ColumnBuilder& builder) {
   std::size_t at = sizeof(segment::Header);
   for (;;) {
     if (file.size() < at + segment::kFrameBytes) break;
     const auto frame = load<std::uint64_t>(file.substr(at));
-    if (frame == 0) return;
+    if (frame == 0) return "";
     const std::string_view record =
         file.substr(at + segment::kFrameBytes, segment::length_in(frame));
     if (record.size() < segment::length_in(frame)) break;
     if (record.empty() || segment::frame_of(record) != frame) {
-      contents.damage = "is damaged at byte " + std::to_string(at);
-      return;
+      return "is damaged at byte " + std::to_string(at);
     }
-    Encoder(contents.records).put(record);
+    builder.add(record);
     at += segment::kFrameBytes + segment::padded(record.size());
   }
-  contents.damage = "is cut short after byte " + std::to_string(std::min(at, file.size()));
+  return "is cut short after byte " + std::to_string(std::min(at, file.size()));
 }
 
-void read_sealed(std::string_view file, SegmentContents& contents) {
-  file.remove_prefix(sizeof(segment::Header));
-  if (file.size() >= sizeof(segment::Seal)) {
-    const auto seal = load<segment::Seal>(file);
-    file.remove_prefix(sizeof seal);
-    if (seal.plain_bytes <= segment::kBytesMax && hash_text(file, seal.plain_bytes) == seal.check) {
-      std::string& plain = contents.records;
-      plain.resize(seal.plain_bytes);
-      if (ZSTD_decompress(plain.data(), plain.size(), file.data(), file.size()) == plain.size()) {
-        return;
-      }
-      plain.clear();
-    }
+std::string compress(std::string_view plain) {
+  thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
+                                                                                  ZSTD_freeCCtx);
+  std::string packed(ZSTD_compressBound(plain.size()), '\0');
+  const std::size_t size = ZSTD_compressCCtx(context.get(), packed.data(), packed.size(),
+                                             plain.data(), plain.size(), kCompressionLevel);
+  if (ZSTD_isError(size) != 0) throw std::runtime_error(ZSTD_getErrorName(size));
+  packed.resize(size);
+  return packed;
+}
+
+std::string decompress(std::string_view packed, std::uint64_t size) {
+  thread_local const std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context(ZSTD_createDCtx(),
+                                                                                  ZSTD_freeDCtx);
+  if (size > segment::kBytesMax) throw DecodeError("a size is out of range");
+  std::string plain(size, '\0');
+  if (ZSTD_decompressDCtx(context.get(), plain.data(), size, packed.data(), packed.size()) != size)
+    throw DecodeError("it does not decompress");
+  return plain;
+}
+
+template <class Narrow>
+std::string narrowed(const std::vector<std::uint32_t>& numbers) {
+  const std::vector<Narrow> narrow(numbers.begin(), numbers.end());
+  return {reinterpret_cast<const char*>(narrow.data()), narrow.size() * sizeof(Narrow)};
+}
+
+template <class Narrow>
+std::vector<std::uint32_t> widened(std::string_view bytes) {
+  std::vector<std::uint32_t> numbers(bytes.size() / sizeof(Narrow));
+  // In blocks of a fixed length, which the compiler turns into vector instructions.
+  std::array<Narrow, 32> block{};
+  std::size_t at = 0;
+  for (; at + block.size() <= numbers.size(); at += block.size()) {
+    std::memcpy(block.data(), bytes.data() + at * sizeof(Narrow), sizeof block);
+    std::copy(block.begin(), block.end(), numbers.data() + at);
   }
-  contents.damage = "is cut short or damaged: its checksum does not match";
+  for (; at < numbers.size(); ++at) numbers[at] = load<Narrow>(bytes.substr(at * sizeof(Narrow)));
+  return numbers;
+}
+
+Columns unpack_columns(Decoder packed, Times times) {
+  const auto next = [&] {
+    const auto size = packed.get<std::uint64_t>();
+    return decompress(packed.get<std::string_view>(), size);
+  };
+  const auto width = packed.get<std::uint8_t>();
+  if (width != 1 && width != 2 && width != 4) throw DecodeError("a width is out of range");
+  Columns columns{next(), next()};
+  columns.sequence = width == 1   ? widened<std::uint8_t>(next())
+                     : width == 2 ? widened<std::uint16_t>(next())
+                                  : widened<std::uint32_t>(next());
+  columns.targets = next();
+  if (times == Times::unwanted) return columns;
+  columns.cuda_events = next();
+  columns.times = next();
+  columns.long_times = next();
+  return columns;
+}
+
+void read_body(std::string_view file, Times times, ColumnBuilder& builder,
+               SegmentContents& contents) {
+  if (contents.header.form == segment::Form::open) {
+    contents.damage = read_open(file, builder);
+    return;
+  }
+  file.remove_prefix(sizeof(segment::Header));
+  const bool has_seal = file.size() >= sizeof(segment::Seal);
+  const segment::Seal seal = has_seal ? load<segment::Seal>(file) : segment::Seal{};
+  if (has_seal) file.remove_prefix(sizeof seal);
+  if (!has_seal || hash_text(file, seal.plain_bytes) != seal.check) {
+    contents.damage = "is cut short or damaged: its checksum does not match";
+  } else if (contents.header.version > 1) {
+    contents.columns = unpack_columns(Decoder(file), times);
+  } else {
+    const std::string records = decompress(file, seal.plain_bytes);
+    for (Decoder all(records); !all.at_end();) builder.add(all.get<std::string_view>());
+  }
 }
 
 }  // namespace
@@ -111,35 +175,54 @@ bool is_launcher_file(const fs::path& path) {
   return path.filename().string().starts_with("launcher-");
 }
 
-SegmentContents read_segment(const fs::path& path) {
+SegmentContents read_segment(const fs::path& path, Times times) {
   const std::string file = read_file(path, segment::kBytesMax);
   const auto header = parse_header(file, path);
   if (!header) throw InputError(path.string() + ": not a ranktape tape");
   SegmentContents contents{*header};
-  if (header->form == segment::Form::sealed) {
-    read_sealed(file, contents);
-  } else {
-    read_open(file, contents);
+  ColumnBuilder builder;
+  try {
+    read_body(file, times, builder, contents);
+  } catch (const DecodeError& error) {
+    contents.damage = std::string("is malformed: ") + error.what();
+  }
+  if (header->form == segment::Form::open || header->version == 1) {
+    contents.columns = builder.take();
   }
   return contents;
+}
+
+std::string pack_segment(segment::Header header, const Columns& columns) {
+  const std::vector<std::uint32_t>& sequence = columns.sequence;
+  const std::uint32_t highest = sequence.empty() ? 0 : *std::ranges::max_element(sequence);
+  const std::uint8_t width = highest <= UINT8_MAX ? 1 : highest <= UINT16_MAX ? 2 : 4;
+  const std::string numbers = width == 1   ? narrowed<std::uint8_t>(sequence)
+                              : width == 2 ? narrowed<std::uint16_t>(sequence)
+                                           : narrowed<std::uint32_t>(sequence);
+  std::string packed;
+  Encoder encoder(packed);
+  encoder.put(width);
+  std::uint64_t plain_bytes = 0;
+  for (const std::string* column : {&columns.preface, &columns.shapes, &numbers, &columns.targets,
+                                    &columns.cuda_events, &columns.times, &columns.long_times}) {
+    encoder.put(column->size());
+    encoder.put(compress(*column));
+    plain_bytes += column->size();
+  }
+
+  header.version = segment::kVersion;
+  header.check = header.expected_check();
+  std::string file;
+  append_raw(file, header);
+  append_raw(file, segment::Seal{plain_bytes, hash_text(packed, plain_bytes)});
+  return file + packed;
 }
 
 bool seal_segment(const fs::path& from, const fs::path& to) {
   SegmentContents contents = read_segment(from);
   if (!contents.damage.empty()) return false;
-  const std::string& plain = contents.records;
-  std::string packed(ZSTD_compressBound(plain.size()), '\0');
-  const std::size_t size =
-      ZSTD_compress(packed.data(), packed.size(), plain.data(), plain.size(), kCompressionLevel);
-  if (ZSTD_isError(size) != 0) throw std::runtime_error(ZSTD_getErrorName(size));
-  packed.resize(size);
-
-  contents.header.form = segment::Form::sealed;
-  contents.header.check = contents.header.expected_check();
-  std::string file;
-  append_raw(file, contents.header);
-  append_raw(file, segment::Seal{plain.size(), hash_text(packed, plain.size())});
-  replace_file(to, file + packed);
+  if (contents.header.form == segment::Form::open) contents.header.form = segment::Form::sealed;
+  replace_file(to, pack_segment(contents.header, contents.columns));
   return true;
 }
 

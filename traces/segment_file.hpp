@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "traces/columns.hpp"
 #include "traces/segment.hpp"
 
 namespace ranktape {
@@ -13,17 +14,25 @@ namespace ranktape {
 // damaged, or if it is of a later format.
 std::optional<segment::Header> read_segment_header(const std::filesystem::path& path);
 
+// A sealed segment that stands for the first so many of its tape, and has their number less one.
+inline constexpr auto kAbridgedForm = static_cast<segment::Form>(2);
+
 // By its name alone, to spare reading the other tapes.
 bool is_launcher_file(const std::filesystem::path& path);
 
 struct SegmentContents {
   segment::Header header;
-  std::string records;  // the good ones, each after its length
-  std::string damage;   // what ended them early; empty if nothing did
+  Columns columns;     // of the good records
+  std::string damage;  // what ended them early; empty if nothing did
 };
 
+enum class Times : std::uint8_t { wanted, unwanted };  // nor CUDA events' numbers, then
+
 // Throws as read_segment_header does, and also for a file that is no segment.
-SegmentContents read_segment(const std::filesystem::path& path);
+SegmentContents read_segment(const std::filesystem::path& path, Times times = Times::wanted);
+
+// The bytes of a file, in the header's form: sealed or abridged.
+std::string pack_segment(segment::Header header, const Columns& columns);
 
 // Writes the sealed form of `from`, whose writer has finished with it, to `to`, which may be the
 // same path. Readers see either form, whole. Returns false, having changed nothing, if the segment

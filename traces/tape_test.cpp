@@ -255,7 +255,7 @@ TEST_F(Tapes, BadPathsNameTheCause) {
   std::ofstream(folder / "notes.txt") << "hello";
   fails_with(folder, "holds no tapes");
   fails_with(folder / "notes.txt", "not a ranktape tape");
-  MappedSegment(folder / "next.tape", {.version = 2}).publish();
+  MappedSegment(folder / "next.tape", {.version = segment::kVersion + 1}).publish();
   fails_with(folder, "needs a later ranktape");
 }
 

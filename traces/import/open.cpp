@@ -205,12 +205,17 @@ class Importer {
 
 }  // namespace
 
+bool holds_tapes(const std::vector<fs::path>& paths) {
+  return std::ranges::any_of(
+      paths, [](const fs::path& path) { return std::ranges::any_of(files_in(path), is_tape); });
+}
+
 Trace open_evidence(const std::vector<fs::path>& paths) {
+  if (holds_tapes(paths)) return read_trace(paths);
   std::vector<fs::path> files;
   std::set<fs::path> seen;
   for (const fs::path& path : paths) {
     for (fs::path& file : files_in(path)) {
-      if (is_tape(file)) return read_trace(paths);
       std::error_code vanished;
       if (seen.insert(fs::canonical(file, vanished)).second) files.push_back(std::move(file));
     }

@@ -1,0 +1,220 @@
+#include "traces/long/epochs.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <optional>
+
+#include "traces/hash.hpp"
+
+namespace ranktape {
+namespace {
+
+using Tick = Ruler::Tick;
+
+constexpr std::size_t kPiecesMax = std::size_t{1} << 18U;       // of a tape
+constexpr std::size_t kPiecesInAllMax = std::size_t{1} << 27U;  // which bounds the Cuts
+constexpr std::size_t kEpochsEnough = 8;
+constexpr std::size_t kModels = 8;
+
+// Adds up the tapes' pieces. A cut counts only if every tape has it, so the first sets the range.
+class Ledger {
+ public:
+  Ledger(const TapeSurvey& first, Ruler ruler) {
+    attempt_.ruler = ruler;
+    for (const Piece& piece : first.pieces) lines_.push_back({piece.cut});
+  }
+
+  void add(const TapeFiles& files, const TapeSurvey& survey) {
+    attempt_.members.push_back({&files, Cuts(survey)});
+    attempt_.lacks_first_epoch |= files.abridged.has_value();
+    const std::vector<Piece>& pieces = survey.pieces;
+    places_.resize(pieces.size());
+    std::size_t place = 0;
+    for (std::size_t at = 0; at < pieces.size(); ++at) {
+      const Piece& piece = pieces[at];
+      while (place + 1 < lines_.size() && lines_[place + 1].cut <= piece.cut) ++place;
+      Line& line = lines_[places_[at] = place];
+      if (line.cut == piece.cut) {
+        ++line.tapes;
+        line.balance += piece.balance;
+      }
+      line.events += (at + 1 < pieces.size() ? pieces[at + 1].begin : survey.events) - piece.begin;
+      line.behaviour += hash_mix(files.id, piece.behaviour);
+    }
+    if (!survey.samples.empty()) shares_.resize(lines_.size());
+    for (const SampleShare& sample : survey.samples) {
+      lines_[places_[sample.piece]].sampled |= 1U << (sample.model % kModels);
+      shares_[places_[sample.piece]][sample.model % kModels] += sample.share;
+    }
+    // Calls complete roughly in order.
+    if (survey.completions > 0 && survey.completions < survey.calls) {
+      const auto after =
+          std::ranges::upper_bound(pieces, survey.completions, {}, &Piece::calls_before);
+      attempt_.first_unfinished_cut =
+          std::min(attempt_.first_unfinished_cut, std::prev(after)->cut);
+    }
+  }
+
+  Attempt close() && {
+    std::vector<Epoch>& epochs = attempt_.epochs;
+    std::array<std::uint64_t, kModels> shares{};
+    for (std::size_t place = 0; place < lines_.size(); ++place) {
+      const Line& line = lines_[place];
+      if (place == 0 || (line.tapes == attempt_.members.size() && line.balance == 0)) {
+        epochs.push_back({line.cut});
+        shares = {};
+      }
+      Epoch& epoch = epochs.back();
+      epoch.events += line.events;
+      epoch.behaviour = hash_mix(epoch.behaviour, line.behaviour);
+      epoch.sampled |= line.sampled;
+      epoch.differing = 0;
+      for (std::size_t model = 0; model < kModels && !shares_.empty(); ++model) {
+        if ((shares[model] += shares_[place][model]) != 0) epoch.differing |= 1U << model;
+      }
+    }
+    if (attempt_.lacks_first_epoch) epochs.front().events = 0;
+    return std::move(attempt_);
+  }
+
+ private:
+  struct Line {
+    std::uint64_t cut = 0;
+    std::uint64_t tapes = 0;
+    std::uint64_t balance = 0;
+    std::uint64_t events = 0;
+    std::uint64_t behaviour = 0;
+    std::uint8_t sampled = 0;
+  };
+
+  Attempt attempt_;
+  std::vector<Line> lines_;
+  std::vector<std::array<std::uint64_t, kModels>> shares_;  // by line
+  std::vector<std::size_t> places_;                         // of the latest tape's pieces
+};
+
+// The first ruler from `tick` on that cuts this tape often enough, and not too often.
+Ruler fit_ruler(const TapeFiles& files, Tick tick, std::size_t tapes, TapeSurvey& survey) {
+  const std::size_t pieces_max = std::min(kPiecesMax, kPiecesInAllMax / tapes);
+  for (Ruler ruler{tick};;) {
+    survey_tape(files, ruler, pieces_max, survey);
+    if (survey.has_too_many_pieces) {
+      ruler.stride *= 2;
+    } else if (survey.pieces.size() < kEpochsEnough && ruler.tick != Tick::call) {
+      ruler = {static_cast<Tick>(static_cast<int>(ruler.tick) + 1)};
+    } else {
+      return ruler;
+    }
+  }
+}
+
+std::uint64_t longest_epoch(const Attempt& attempt) {
+  // With nothing after the dropped part, nothing can be checked.
+  if (attempt.lacks_first_epoch && attempt.epochs.size() == 1) return ~std::uint64_t{0};
+  return std::ranges::max_element(attempt.epochs, {}, &Epoch::events)->events;
+}
+
+// Another ruler may suit ranks that step, or call, unequally often.
+void improve(Attempt& attempt, TapeSurvey& survey) {
+  for (Tick tick = attempt.ruler.tick;
+       tick != Tick::call && attempt.epochs.size() < kEpochsEnough;) {
+    const Ruler ruler =
+        fit_ruler(*attempt.members.front().files, static_cast<Tick>(static_cast<int>(tick) + 1),
+                  attempt.members.size(), survey);
+    tick = ruler.tick;
+    Ledger ledger(survey, ruler);
+    for (const Attempt::Member& member : attempt.members) {
+      survey_tape(*member.files, ruler, 2 * kPiecesMax, survey);
+      ledger.add(*member.files, survey);
+    }
+    Attempt other = std::move(ledger).close();
+    if (longest_epoch(other) < longest_epoch(attempt)) attempt = std::move(other);
+  }
+}
+
+}  // namespace
+
+Cuts::Cuts(const TapeSurvey& survey) {
+  Encoder encoder(steps_);
+  for (std::size_t at = 1; at < survey.pieces.size(); ++at) {
+    const Piece& piece = survey.pieces[at];
+    const std::uint64_t cuts = piece.cut - survey.pieces[at - 1].cut;
+    if (cuts != 1) {
+      encoder.put(0U);
+      encoder.put(cuts);
+    }
+    encoder.put(piece.begin - survey.pieces[at - 1].begin + 1);
+  }
+  steps_.shrink_to_fit();
+}
+
+namespace {
+
+void step_on(Decoder& steps, std::uint64_t& cut, EventIndex& index) {
+  auto events = steps.get<std::uint64_t>();
+  cut += events == 0 ? steps.get<std::uint64_t>() : 1;
+  if (events == 0) steps.get(events);
+  index += events - 1;
+}
+
+}  // namespace
+
+std::vector<Stretch> Cuts::stretches_between(
+    const std::vector<std::pair<std::uint64_t, std::uint64_t>>& pairs) const {
+  Decoder steps(steps_);
+  std::uint64_t cut = 0;
+  EventIndex index = 0;
+  const auto index_at = [&](std::uint64_t wanted) {
+    while (cut < wanted && !steps.at_end()) step_on(steps, cut, index);
+    return cut < wanted ? ~EventIndex{0} : index;
+  };
+  std::vector<Stretch> stretches;
+  stretches.reserve(pairs.size());
+  for (const auto& [from, to] : pairs) stretches.push_back({index_at(from), index_at(to)});
+  return stretches;
+}
+
+std::uint64_t Cuts::cut_before(EventIndex wanted) const {
+  std::uint64_t before = 0;
+  std::uint64_t cut = 0;
+  EventIndex index = 0;
+  for (Decoder steps(steps_); !steps.at_end(); before = cut) {
+    step_on(steps, cut, index);
+    if (index > wanted) break;
+  }
+  return before;
+}
+
+Attempts find_epochs(const TraceFiles& files, std::uint64_t events_min) {
+  Attempts attempts;
+  std::map<std::pair<std::string, std::uint32_t>, std::pair<Ruler, Ledger>> ledgers;
+  TapeSurvey survey;
+  Ruler latest;  // most traces have one attempt
+  for (const TapeFiles& tape : files.tapes) {
+    survey_tape(tape, latest, 2 * kPiecesMax, survey);
+    if (!survey.process || (survey.calls == 0 && !tape.abridged)) {
+      attempts.others.push_back(&tape);
+      attempts.events += survey.events;
+      continue;
+    }
+    const std::pair key(survey.process->job, survey.process->restart);
+    auto entry = ledgers.find(key);
+    if (entry == ledgers.end()) {
+      const Ruler ruler = fit_ruler(tape, Tick::optimizer_step, files.tapes.size(), survey);
+      entry = ledgers.try_emplace(key, ruler, Ledger(survey, ruler)).first;
+    } else if (entry->second.first != latest) {
+      survey_tape(tape, entry->second.first, 2 * kPiecesMax, survey);
+    }
+    latest = entry->second.first;
+    entry->second.second.add(tape, survey);
+  }
+  for (auto& [key, entry] : ledgers) {
+    Attempt& attempt = attempts.all.emplace_back(std::move(entry.second).close());
+    if (attempt.lacks_first_epoch || longest_epoch(attempt) >= events_min) improve(attempt, survey);
+    for (const Epoch& epoch : attempt.epochs) attempts.events += epoch.events;
+  }
+  return attempts;
+}
+
+}  // namespace ranktape

@@ -1,0 +1,154 @@
+#include "traces/long/long_trace.hpp"
+
+#include <algorithm>
+
+#include "traces/trace_builder.hpp"
+
+namespace ranktape {
+namespace {
+
+constexpr std::uint64_t kEnd = ~std::uint64_t{0};
+
+std::vector<std::pair<std::uint64_t, std::uint64_t>> cuts_around(const Attempt& attempt,
+                                                                 const EpochSet& kept) {
+  const std::vector<Epoch>& epochs = attempt.epochs;
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> pairs;
+  for (std::size_t at = attempt.lacks_first_epoch ? 1 : 0; at < epochs.size(); ++at) {
+    if (!kept[at]) continue;
+    if (pairs.empty() || pairs.back().second != epochs[at].cut)
+      pairs.emplace_back(epochs[at].cut, 0);
+    pairs.back().second = at + 1 < epochs.size() ? epochs[at + 1].cut : kEnd;
+  }
+  return pairs;
+}
+
+}  // namespace
+
+LongTrace::LongTrace(TraceFiles files, std::uint64_t events_min)
+    : files_(std::move(files)), attempts_(find_epochs(files_, events_min)) {
+  for (const Attempt& attempt : attempts_.all) {
+    for (const Attempt::Member& member : attempt.members) {
+      members_[member.files->id] = {&attempt, &member};
+    }
+  }
+}
+
+Trace LongTrace::read(const std::vector<EpochSet>& kept) {
+  Trace trace{.unreadable = files_.unreadable};
+  TraceBuilder builder(trace);
+  splices_.clear();
+  for (const TapeFiles* files : attempts_.others) {
+    Tape tape{files->id};
+    TraceBuilder::Bookmark mark;
+    builder.read(*files, tape, mark);
+    builder.add(std::move(tape), *files, mark.knows_process);
+  }
+  const std::size_t others = trace.tapes.size();
+  for (std::size_t at = 0; at < attempts_.all.size(); ++at) {
+    EpochSet with_last = kept[at];
+    with_last.back() = true;
+    read_attempt(attempts_.all[at], with_last, false, builder);
+  }
+  for (std::size_t at = 0; at < others; ++at) {
+    for (Event& event : trace.tapes[at].events) {
+      auto* seen = std::get_if<Sighting>(&event.body);
+      if (seen == nullptr || !splices_.contains(seen->tape)) continue;
+      seen->events = splices_[seen->tape].length_at(seen->events);
+    }
+  }
+  builder.finish();
+  return trace;
+}
+
+Trace LongTrace::read_all() {
+  if (!files_.has_dropped_segments()) return read_found(files_);
+  std::vector<EpochSet> kept;
+  kept.reserve(attempts_.all.size());
+  for (const Attempt& attempt : attempts_.all) kept.emplace_back(attempt.epochs.size(), true);
+  return read(kept);
+}
+
+Trace LongTrace::read_part(std::size_t attempt, const EpochSet& kept) {
+  Trace trace;
+  TraceBuilder builder(trace);
+  splices_.clear();
+  read_attempt(attempts_.all[attempt], kept, true, builder);
+  builder.finish();
+  return trace;
+}
+
+void LongTrace::read_attempt(const Attempt& attempt, const EpochSet& kept, bool is_part,
+                             TraceBuilder& builder) {
+  const auto cuts = cuts_around(attempt, kept);
+  for (const Attempt::Member& member : attempt.members) {
+    read_member(*member.files, member.cuts.stretches_between(cuts), is_part, builder);
+  }
+}
+
+void LongTrace::read_member(const TapeFiles& files, std::vector<Stretch> stretches, bool is_part,
+                            TraceBuilder& builder) {
+  const EventIndex first = stretches.empty() ? 0 : stretches.front().begin;
+  const auto checkpoint = checkpoints_.find(files.id);
+  const bool resumes =
+      checkpoint != checkpoints_.end() && checkpoint->second.place.first_event <= first;
+  Abridger abridger = resumes ? checkpoint->second.abridger : Abridger();
+  SegmentChain chain(files, resumes ? checkpoint->second.place : SegmentChain::Place{});
+  const bool is_lined_up = !stretches.empty();
+  if (is_part && is_lined_up) abridger.stop_at(stretches.back().end);
+  abridger.keep(std::move(stretches));
+
+  Tape tape{files.id};
+  bool knows_process = false;
+  try {
+    while (const Columns* columns = abridger.is_done() ? nullptr : chain.next()) {
+      abridger.add(*columns, chain.is_abridged());
+      if (is_part && is_lined_up && abridger.events_read() <= first) {
+        checkpoints_[files.id] = {chain.next_place(), abridger};
+        checkpoints_[files.id].abridger.stop_at(kEnd);
+      }
+    }
+  } catch (const DecodeError& error) {
+    chain.give_up(error);
+  }
+  try {
+    knows_process = builder.decode(abridger.finish(), 0, tape);
+  } catch (const DecodeError& error) {
+    knows_process = !tape.events.empty();
+    chain.give_up(error);
+  }
+  splices_[files.id] = abridger.splices();
+  if (!is_part) tape.loss = chain.loss();
+  if (!is_part && chain.last_word()) tape.events.push_back(*chain.last_word());
+  TraceBuilder::apply_gap(tape, 0);
+  if (!is_lined_up) {
+    // An end that seems to follow at once would be blamed for what the others did meanwhile.
+    std::erase_if(tape.events, [](const Event& event) { return !event.as<Identity>(); });
+    tape.loss = "its beginning was dropped, and what is left does not line up with the others";
+  }
+  builder.add(std::move(tape), files, knows_process);
+}
+
+std::size_t LongTrace::epoch_of(std::uint64_t tape, EventIndex index) const {
+  const auto [attempt, member] = members_.at(tape);
+  const std::vector<Epoch>& epochs = attempt->epochs;
+  const std::uint64_t cut = member->cuts.cut_before(splices_.at(tape).origin_of(index));
+  return std::ranges::upper_bound(epochs, cut, {}, &Epoch::cut) - epochs.begin() - 1;
+}
+
+EventIndex LongTrace::index_in_all(std::uint64_t tape, EventIndex index) const {
+  if (!members_.contains(tape)) return index;
+  const auto [attempt, member] = members_.at(tape);
+  const EventIndex origin = splices_.at(tape).origin_of(index);
+  if (!attempt->lacks_first_epoch) return origin;
+  Abridger abridger;
+  abridger.keep(member->cuts.stretches_between(
+      cuts_around(*attempt, EpochSet(attempt->epochs.size(), true))));
+  abridger.stop_at(origin + 1);
+  SegmentChain chain(*member->files, {});
+  while (const Columns* columns = abridger.is_done() ? nullptr : chain.next()) {
+    abridger.add(*columns, chain.is_abridged());
+  }
+  return abridger.splices().length_at(origin);
+}
+
+}  // namespace ranktape

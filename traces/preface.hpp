@@ -1,0 +1,56 @@
+// The records of a segment that are no events, decoded only when asked for.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <unordered_map>
+
+#include "traces/codec.hpp"
+#include "traces/trace.hpp"
+
+namespace ranktape {
+
+// Every function throws DecodeError for malformed bytes.
+class Preface {
+ public:
+  struct Entry {
+    std::string_view record;
+    std::uint8_t kind = 0;
+    std::string_view fields;
+  };
+
+  // The bytes must outlive it.
+  explicit Preface(std::string_view bytes);
+
+  std::string_view process_record() const { return process_.record; }  // empty if there is none
+  std::optional<Process> process() const;
+  std::optional<Identity> restated_identity() const;
+
+  // Null unless the segment defines that number as this kind of thing.
+  template <class T>
+  const Entry* find(Ref<T> ref) const {
+    const auto found = definitions_.find(ref.id);
+    return found != definitions_.end() && found->second.kind == T::kKind ? &found->second : nullptr;
+  }
+
+  // An empty one if there is none. Its references are the segment's.
+  template <class T>
+  T decode(Ref<T> ref) const {
+    T definition;
+    if (const Entry* entry = find(ref)) Decoder(entry->fields).get_fields(definition);
+    return definition;
+  }
+
+ private:
+  Entry process_;
+  std::string_view identity_;
+  std::unordered_map<std::uint32_t, Entry> definitions_;
+};
+
+// Whether a definition's bytes mean the same on any tape.
+template <class T>
+inline constexpr bool kCitesNothing = std::is_same_v<T, Text> || std::is_same_v<T, Frame> ||
+                                      std::is_same_v<T, Tensor> || std::is_same_v<T, ProcessGroup>;
+
+}  // namespace ranktape
