@@ -12,6 +12,8 @@ target_sources(
                 replicas.cpp skipped_passes.cpp slips.cpp stalls.cpp unused_parameters.cpp)
 target_sources(check PRIVATE injections.cpp sketch.cpp stale_ids.cpp)
 ranktape_test(sketch_test SOURCES sketch_test.cpp USES check)
+# For traces that are too long to hold.
+target_sources(check PRIVATE long_check.cpp numbers.cpp)
 # What this run escaped.
 target_sources(check PRIVATE buffer_races.cpp open_waits.cpp race_report.cpp stricter_rules.cpp)
 # For dumps and logs.

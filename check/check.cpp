@@ -7,6 +7,7 @@
 #include "check/detectors.hpp"
 #include "check/imported.hpp"
 #include "check/injections.hpp"
+#include "check/numbers.hpp"
 #include "check/race_report.hpp"
 #include "check/stale_ids.hpp"
 #include "traces/injection.hpp"
@@ -118,8 +119,11 @@ void check_job(const Evidence& evidence, std::span<const Job> jobs_so_far,
   report.is_at_rest = diagnosis.is_at_rest;
   report.cycle_needs = diagnosis.cycle_needs;
   report.notices.insert(report.notices.end(), diagnosis.notices.begin(), diagnosis.notices.end());
+  std::uint64_t dropped = 0;
   for (const History& history : evidence.histories) {
-    report.calls += history.call_count;
+    dropped += calls_dropped(history);
+    report.calls += history.call_count + history.omitted_before(history.size(), Counted::calls) -
+                    calls_dropped(history);
     report.is_virtual |= history.tape().process.virtual_gpus > 0;
     for (const Notice* notice : history.notices) {
       if (injection_in(*notice, InjectionStage::fired)) continue;  // it has a finding
@@ -132,6 +136,10 @@ void check_job(const Evidence& evidence, std::span<const Job> jobs_so_far,
     diagnosis.unknowns.push_back(fmt::format("rank {}'s {} stops short: {}", history.rank(),
                                              is_imported(evidence) ? "evidence" : "tape",
                                              history.tape().loss));
+  }
+  if (dropped > 0) {
+    report.notices.push_back(fmt::format(
+        "--max-size dropped the {} earliest calls; this report is about the rest", dropped));
   }
   for (const std::string& unknown : diagnosis.unknowns) {
     report.unknowns.push_back(job_name.empty() ? unknown

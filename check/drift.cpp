@@ -4,6 +4,7 @@
 
 #include "check/detectors.hpp"
 #include "check/drift_report.hpp"
+#include "check/numbers.hpp"
 #include "traces/hash.hpp"
 
 namespace ranktape {
@@ -96,6 +97,9 @@ class DriftSearch {
       if (parameters.empty()) continue;
       const Drift drift = study(at, std::move(parameters));
       const Kind kind = drift.cause.kind;
+      const Interval& since = drift.factions[0].first().interval;
+      // Over omitted steps the cause is a guess, and replicas may have met again unseen.
+      const bool is_unseen = omits_between(since.life->history(), since.begin, since.end);
       if (kind == Kind::after_training) continue;
       if ((kind == Kind::loaded || kind == Kind::from_the_start) &&
           !is_trained(*at->second.front().first))
@@ -104,12 +108,14 @@ class DriftSearch {
       const std::pair habit(kind, kind == Kind::not_reduced
                                       ? updates[drift.cause.update.value_or(0)].reduction
                                       : Update::Reduction::done);
-      const auto mended = drift.cause.may_mend() ? find_agreement(drift, at) : moments_.end();
+      const auto mended =
+          drift.cause.may_mend() || is_unseen ? find_agreement(drift, at) : moments_.end();
       if (mended != moments_.end()) {
         if (kind == Kind::not_reduced || kind == Kind::unknown) deliberate.insert(habit);
         at = mended;
       } else {
-        if (!deliberate.contains(habit)) report_drift(evidence_, drift, diagnosis);
+        if (is_unseen ? deliberate.empty() : !deliberate.contains(habit))
+          report_drift(evidence_, drift, diagnosis);
         return;
       }
     }
@@ -175,6 +181,11 @@ class DriftSearch {
     drift.cause =
         find_drift_cause(evidence_.catalog, drift.onset, drift.factions[0].first().interval,
                          drift.factions[1].first().interval);
+    const Interval& since = drift.factions[0].first().interval;
+    if (drift.cause.kind == Kind::from_the_start &&
+        omits_between(since.life->history(), since.begin, since.end)) {
+      drift.cause = {};
+    }
     return drift;
   }
 

@@ -252,6 +252,12 @@ Interval::Interval(const Catalog& catalog, const ReplicaLife& replica, const Ons
   for (std::size_t at = before > 0 ? before - 1 : 0; at < steps.size() && steps[at] < end; ++at) {
     const bool is_previous = at < before;
     Update update = study(*life, at == 0 ? life->wrapped : steps[at - 1], steps[at], at + 1);
+    // Optimizers that take turns share the model's count of omitted steps.
+    const History& history = life->history();
+    update.number += (update.step != nullptr
+                          ? history.omitted_before(steps[at], Counted::optimizer_steps, life->model)
+                          : history.omitted_before(steps[at], Counted::backward_passes)) /
+                     ((life->steps.size() + steps.size() / 2) / steps.size());
     if (!is_previous && !is_reduced) update.reduction = Update::Reduction::excluded;
     if (is_previous) {
       previous = update;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "check/numbers.hpp"
 #include "check/sites.hpp"
 
 namespace ranktape {
@@ -94,6 +95,9 @@ class DriftWriter {
       if (each.interval.updates.size() > longest->updates.size()) longest = &each.interval;
     }
     const std::vector<Update>& updates = longest->updates;
+    if (omits_between(longest->life->history(), longest->begin, longest->end)) {
+      return "the replicas drifted apart, in steps that the trace no longer holds";
+    }
     if (updates.empty())
       return drift_.onset.agreed ? "the replicas drifted apart between steps"
                                  : "the replicas differ before their first step";

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "check/numbers.hpp"
 #include "check/words.hpp"
 #include "sim/cheapest_scheduler.hpp"
 #include "sim/schedulers.hpp"
@@ -138,7 +139,11 @@ std::string Evidence::place_of(const Meeting& meeting) const {
                        meeting.position + 1);
   }
   const std::optional<std::size_t> position = position_of(call);
-  return call.group->label() + (position ? fmt::format(", collective #{}", *position + 1) : "");
+  return call.group->label() +
+         (position ? fmt::format(
+                         ", collective #{}",
+                         *position + 1 + collectives_omitted(*call.history, call.group, call.index))
+                   : "");
 }
 
 std::optional<std::size_t> Evidence::position_of(const CallView& call) {

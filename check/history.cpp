@@ -88,6 +88,7 @@ void read_annotations(History& history) {
 
 History::History(ProcessId process, const Worker& recorded, const Catalog& catalog)
     : id(process), worker(&recorded), is_complete(size()) {
+  std::uint64_t forwards_omitted = 0;
   std::map<ThreadId, std::size_t> open_spans;
   std::map<ThreadId, const Unwinding*> unwinding;
   std::map<ThreadId, std::vector<std::size_t>> batches;  // spans whose message is yet to be sent
@@ -106,58 +107,62 @@ History::History(ProcessId process, const Worker& recorded, const Catalog& catal
     const Event& event = at(index);
     const auto open = open_spans.find(event.thread);
     Span* span = open == open_spans.end() ? nullptr : &spans[open->second];
-    std::visit(Overloaded{
-                   [&](const SpanBegin& begin) {
-                     open_spans[event.thread] = spans.size();
-                     spans.push_back({index, std::nullopt, event.thread, begin.operation,
-                                      begin.stack, static_cast<std::uint32_t>(inputs.size()),
-                                      std::exchange(unwinding[event.thread], nullptr)});
-                     ++call_count;
-                   },
-                   [&](const SpanEnd& end) {
-                     if (span == nullptr) return;
-                     span->end = index;
-                     span->raised = end.raised;
-                     if (span->reached_library) {
-                       batches.erase(event.thread);
-                     } else if (!end.raised &&
-                                is_point_to_point(catalog[span->operation].signature.function)) {
-                       batches[event.thread].push_back(open->second);
-                     }
-                     open_spans.erase(open);
-                   },
-                   [&](const Call& call) {
-                     if (span == nullptr) {
-                       if (adopt(call, index)) return;
-                       ++call_count;
-                       if (!is_point_to_point(call.signature.function)) ++bare_collective_count;
-                     } else if (!was_refused(tape(), index)) {
-                       span->reached_library = true;
-                       span->is_on_host = call.stream == 0;
-                     }
-                   },
-                   [&](const CommCreate&) {
-                     if (span != nullptr) span->reached_library = true;
-                   },
-                   [&](const Complete& complete) {
-                     if (complete.call < index) is_complete[complete.call] = true;
-                   },
-                   [&](const Unwinding& under_way) { unwinding[event.thread] = &under_way; },
-                   [&](const ModelInput&) { inputs.push_back(index); },
-                   [&](const Omitted&) { omissions.push_back(index); },
-                   [&](const Exception&) { exception = exception.value_or(index); },
-                   [&](const Exit& exit) {
-                     // A crash in an exit handler comes after the job's own work, and is not about
-                     // it.
-                     if (is_over) return;
-                     is_over = true;
-                     end_us = event.time_us;
-                     signal = exit.signal;
-                     if (signal == 0) exit_status = exit.status;
-                   },
-                   [](const auto&) {},
-               },
-               event.body);
+    std::visit(
+        Overloaded{
+            [&](const SpanBegin& begin) {
+              open_spans[event.thread] = spans.size();
+              spans.push_back({index, std::nullopt, event.thread, begin.operation, begin.stack,
+                               static_cast<std::uint32_t>(inputs.size() + forwards_omitted),
+                               std::exchange(unwinding[event.thread], nullptr)});
+              ++call_count;
+            },
+            [&](const SpanEnd& end) {
+              if (span == nullptr) return;
+              span->end = index;
+              span->raised = end.raised;
+              if (span->reached_library) {
+                batches.erase(event.thread);
+              } else if (!end.raised &&
+                         is_point_to_point(catalog[span->operation].signature.function)) {
+                batches[event.thread].push_back(open->second);
+              }
+              open_spans.erase(open);
+            },
+            [&](const Call& call) {
+              if (span == nullptr) {
+                if (adopt(call, index)) return;
+                ++call_count;
+                if (!is_point_to_point(call.signature.function)) ++bare_collective_count;
+              } else if (!was_refused(tape(), index)) {
+                span->reached_library = true;
+                span->is_on_host = call.stream == 0;
+              }
+            },
+            [&](const CommCreate&) {
+              if (span != nullptr) span->reached_library = true;
+            },
+            [&](const Complete& complete) {
+              if (complete.call < index) is_complete[complete.call] = true;
+            },
+            [&](const Unwinding& under_way) { unwinding[event.thread] = &under_way; },
+            [&](const ModelInput&) { inputs.push_back(index); },
+            [&](const Omitted&) {
+              omissions.push_back(index);
+              forwards_omitted = omitted_before(index + 1, Counted::forward_passes);
+            },
+            [&](const Exception&) { exception = exception.value_or(index); },
+            [&](const Exit& exit) {
+              // A crash in an exit handler comes after the job's own work, and is not about
+              // it.
+              if (is_over) return;
+              is_over = true;
+              end_us = event.time_us;
+              signal = exit.signal;
+              if (signal == 0) exit_status = exit.status;
+            },
+            [](const auto&) {},
+        },
+        event.body);
   }
   read_annotations(*this);
   read_launcher(*this);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "check/numbers.hpp"
 #include "check/words.hpp"
 
 namespace ranktape {
@@ -25,13 +26,19 @@ const Imported& facts_of(const History& history) {
 
 std::uint64_t number_at(const Group& group, std::size_t position) {
   for (const Group::Member& member : group.members) {
-    if (position < member.collectives.size()) return number_of(member, position);
+    if (position >= member.collectives.size()) continue;
+    return number_of(member, position) +
+           collectives_omitted(group, member, member.collectives[position]->begin);
+  }
+  for (const Group::Member& member : group.members) {
+    if (member.history == nullptr) continue;
+    return position + 1 + collectives_omitted(group, member, member.history->size());
   }
   return position + 1;
 }
 
 bool counts_its_past(const CallView& call, std::size_t position) {
-  if (!call.history->tape().imported) return true;
+  if (!call.history->tape().imported) return calls_dropped(*call.history) == 0;
   if (call.group == nullptr || is_point_to_point(call.signature.function)) return false;
   return number_at(*call.group, position) == position + 1;
 }

@@ -125,17 +125,15 @@ Candidate& begin_report(const PairedCalls& paired, Diagnosis& diagnosis) {
   Finding& finding = candidate.finding;
   finding.is_settled = paired.unheard.empty();
   finding.context = paired.place;
-  if (!is_message) {
-    const std::uint64_t number =
-        paired.group != nullptr ? number_at(*paired.group, paired.position) : paired.position + 1;
-    finding.interval = {number, number};
-  }
+  const std::uint64_t number = paired.group != nullptr && !is_message
+                                   ? number_at(*paired.group, paired.position)
+                                   : paired.position + 1;
+  if (!is_message) finding.interval = {number, number};
   if (paired.position > 0 && !counts_its_past(paired.calls.front(), paired.position)) {
     finding.context += "; the earlier ones in the evidence match";
   } else if (paired.position > 0) {
-    finding.context += paired.position == 1
-                           ? "; the previous one matches"
-                           : fmt::format("; the previous {} match", paired.position);
+    finding.context += number == 2 ? "; the previous one matches"
+                                   : fmt::format("; the previous {} match", number - 1);
   }
   Ranks unheard = sorted(paired.unheard);
   std::erase(unheard, -1);

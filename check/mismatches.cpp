@@ -9,6 +9,7 @@
 #include "check/disagreement.hpp"
 #include "check/imported.hpp"
 #include "check/mismatch_report.hpp"
+#include "check/numbers.hpp"
 #include "check/words.hpp"
 #include "sim/calls.hpp"
 
@@ -109,9 +110,10 @@ void compare_messages(const Evidence& evidence, Diagnosis& diagnosis) {
     paired.position = count++;
     if (disagreement(evidence, paired.calls[0], paired.calls[1]) == Aspect::none) continue;
     const Group* group = paired.calls[0].group;
+    paired.position += sends_omitted(evidence.catalog, *paired.calls[0].history, send.event);
     // An imported tape may leave out messages that match.
     const std::string message =
-        is_imported(evidence) ? "a message" : fmt::format("message #{}", count);
+        is_imported(evidence) ? "a message" : fmt::format("message #{}", paired.position + 1);
     paired.place = fmt::format("{}{} between them", group ? group->label() + ", " : "", message);
     count = kReported;
     report_mismatch(evidence, paired, diagnosis);

@@ -7,6 +7,7 @@
 
 #include "check/blame.hpp"
 #include "check/detectors.hpp"
+#include "check/numbers.hpp"
 #include "check/sites.hpp"
 
 namespace ranktape {
@@ -68,6 +69,12 @@ std::vector<ModelLife> lives_of(const Catalog& catalog, const History& history) 
     if (const auto* wrapped = event.as<ModelWrapped>()) {
       by_number[wrapped->model] = lives.size();
       lives.push_back({&history, wrapped});
+    } else if (const auto* omitted = event.as<Omitted>()) {
+      for (const Tally& each : omitted->tallies) {
+        if (each.what != Counted::forward_passes || !by_number.contains(each.id)) continue;
+        lives[by_number[each.id]].forwards += each.count;
+        unused_changes.erase(each.id);
+      }
     } else if (const auto* changed = event.as<ModelChanged>()) {
       unused_changes[changed->model].push_back(index);
     } else if (const auto* input = event.as<ModelInput>();
@@ -201,14 +208,13 @@ std::optional<std::size_t> next_reduced_pass(const Catalog& catalog, const Histo
 Ranks witnesses_of_lost_hooks(const Catalog& catalog, const AlteredUse& trip,
                               const std::vector<ModelLife>& replicas) {
   const History& history = *trip.history;
-  const std::size_t pass =
-      std::upper_bound(history.inputs.begin(), history.inputs.end(), trip.input) -
-      history.inputs.begin();
+  const std::size_t pass = forward_passes_before(history, trip.input + 1);
   if (next_reduced_pass(catalog, history, pass)) return {};
   Ranks witnesses;
   for (const ModelLife& peer : replicas) {
     const auto reduced = next_reduced_pass(catalog, *peer.history, pass);
-    if (reduced && (history.inputs.size() > *reduced || history.exit_status == 0)) {
+    if (reduced &&
+        (forward_passes_before(history, history.size()) > *reduced || history.exit_status == 0)) {
       witnesses.push_back(peer.history->rank());
     }
   }

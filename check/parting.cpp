@@ -137,13 +137,13 @@ void advise_on_extra_call(const Evidence& evidence, const Side& side, std::size_
 class Parting {
  public:
   Parting(const Evidence& evidence, const Side& first, const Side& second, std::size_t position,
-          std::uint64_t first_number, Candidate& candidate)
+          const Group& group, Candidate& candidate)
       : evidence_(evidence),
         sides_{&first, &second},
         tokens_{first.tokens(evidence.catalog, position),
                 second.tokens(evidence.catalog, position)},
         position_(position),
-        first_number_(first_number),
+        group_(group),
         candidate_(candidate),
         finding_(candidate.finding),
         slip_(find_slip(tokens_[0], tokens_[1])),
@@ -157,8 +157,8 @@ class Parting {
 
   void explain(bool are_all_ranks) {
     if (parted_ < position_) describe_parting();
-    finding_.interval = {first_number_ + (slip_ ? slip_->earliest : parted_),
-                         first_number_ + position_};
+    finding_.interval = {number_at(group_, slip_ ? slip_->earliest : parted_),
+                         number_at(group_, position_)};
     const Side& first = *sides_[0];
     const Side& second = *sides_[1];
     if (explain_validation(evidence_, first, second, parted_, finding_) ||
@@ -183,10 +183,10 @@ class Parting {
     finding_.notes.push_back(fmt::format(
         "the ranks were out of step from collective #{} on: those calls looked alike, so they "
         "were paired, but they came from different lines",
-        first_number_ + parted_));
+        number_at(group_, parted_)));
     for (const Side* side : sides_) {
       add_sites(*side, parted_,
-                fmt::format("collective #{}, where they parted", first_number_ + parted_));
+                fmt::format("collective #{}, where they parted", number_at(group_, parted_)));
       candidate_.begins_at(*side->member.history, side->at(parted_)->begin);
     }
   }
@@ -271,8 +271,8 @@ class Parting {
                                    name_ranks(shorter.ranks));
     if (slip_->earliest < slip_->latest) {
       note += fmt::format("; such calls look alike, so the fault lies among collectives #{} to #{}",
-                          first_number_ + slip_->earliest,
-                          first_number_ + slip_->latest + slip_->length - 1);
+                          number_at(group_, slip_->earliest),
+                          number_at(group_, slip_->latest) + slip_->length - 1);
       candidate_.begins_at(*shorter.member.history, shorter.at(slip_->earliest)->begin);
       candidate_.begins_at(*longer.member.history, longer.at(slip_->earliest)->begin);
       finding_.help = {
@@ -328,7 +328,7 @@ class Parting {
   std::array<const Side*, 2> sides_;
   std::array<std::vector<std::uint64_t>, 2> tokens_;
   std::size_t position_;
-  std::uint64_t first_number_;  // of the collective at position 0
+  const Group& group_;
   Candidate& candidate_;
   Finding& finding_;
   std::optional<Slip> slip_;
@@ -353,7 +353,7 @@ void explain_parting(const Evidence& evidence, const Group& group, std::size_t p
   if (!explain_by_passes(evidence, group, position, candidate)) {
     const Side first_side{one, *first};
     const Side second_side{other, *second};
-    Parting(evidence, first_side, second_side, position, number_at(group, 0), candidate)
+    Parting(evidence, first_side, second_side, position, group, candidate)
         .explain(one.size() + other.size() == group.members.size());
   }
   explain_by_creation(evidence, group, finding);

@@ -60,7 +60,8 @@ Trainer trainer_of(const Evidence& evidence, const Group::Member& member, std::s
     if (const auto* input = history.at(index).as<ModelInput>()) {
       ++number;
       if (!input->is_grad_enabled) continue;
-      passes.push_back({number, index, input, user_path(evidence.catalog, input->stack),
+      passes.push_back({number + history.omitted_before(index, Counted::forward_passes), index,
+                        input, user_path(evidence.catalog, input->stack),
                         input->syncs_gradients ? Fate::no_backward : Fate::unsynced});
     } else if (history.at(index).as<OptimizerStep>() != nullptr) {
       trainer.steps.emplace_back(member.position_at(index), passes.size());

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "check/alignment.hpp"
+#include "check/numbers.hpp"
 #include "check/sites.hpp"
 
 namespace ranktape {
@@ -113,7 +114,10 @@ bool explain_by_slip(const Evidence& evidence, const Party& one, const Party& ot
     const std::optional<std::size_t> parted = find_parting(own, found->second, is_suspect);
     if (!parted || own.calls[*parted] == surfaced) continue;
 
-    const std::string label = fmt::format("collective #{}, where they parted", *parted + 1);
+    const std::uint64_t number =
+        *parted + 1 +
+        collectives_omitted(evidence.histories[one.process], channel.first, own.calls[*parted]);
+    const std::string label = fmt::format("collective #{}, where they parted", number);
     const std::array calls{first.view(own.calls[*parted]),
                            second.view(found->second.calls[*parted])};
     for (const CallView& call : calls) add_site(finding, evidence, call, label, false);
@@ -122,9 +126,8 @@ bool explain_by_slip(const Evidence& evidence, const Party& one, const Party& ot
         "so they were paired, but they came from different lines",
         channel.first != nullptr ? channel.first->label()
                                  : fmt::format("communicator {}", channel.second),
-        std::min(calls[0].rank, calls[1].rank), std::max(calls[0].rank, calls[1].rank),
-        *parted + 1));
-    if (is_suspect && finding.interval) finding.interval->first = *parted + 1;
+        std::min(calls[0].rank, calls[1].rank), std::max(calls[0].rank, calls[1].rank), number));
+    if (is_suspect && finding.interval) finding.interval->first = number;
     return true;
   }
   return false;

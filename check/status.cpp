@@ -6,6 +6,7 @@
 #include <deque>
 #include <map>
 
+#include "check/numbers.hpp"
 #include "check/render.hpp"
 #include "check/sites.hpp"
 #include "check/text_page.hpp"
@@ -27,7 +28,7 @@ struct Count {
   auto operator<=>(const Count&) const = default;
 };
 
-struct Tally {
+struct Account {
   GroupStatus status;
   std::size_t size = 0;
   std::map<std::int32_t, Count> collectives;  // by rank
@@ -35,6 +36,7 @@ struct Tally {
   std::uint64_t first_us = ~std::uint64_t{0};
   std::uint64_t latest_us = 0;
   Origin latest;
+  bool has_omissions = false;
 };
 
 std::string short_name(const Group& group) {
@@ -51,31 +53,35 @@ class JobSurvey {
  public:
   JobSurvey(const Evidence& evidence, std::uint64_t now_us) : evidence_(evidence), now_us_(now_us) {
     for (const Group& group : evidence.groups.all()) {
-      tally_of(group);
+      account_of(group);
       if (group.on_host) host_sides_[group.on_host.get()] = " (gloo)";
     }
-    for (const History& history : evidence.histories) count_calls(history);
+    for (const History& history : evidence.histories) {
+      count_calls(history);
+      count_omitted(history);
+    }
     for (const Wait& wait : collect_waits(evidence)) note(wait);
   }
 
   void add_to(std::vector<GroupStatus>& groups, const std::string& prefix) {
-    for (Tally& tally : tallies_) {
-      GroupStatus& status = tally.status;
+    for (Account& account : accounts_) {
+      GroupStatus& status = account.status;
       Count done;
-      if (!tally.collectives.empty() && tally.collectives.size() >= tally.size) {
-        done = tally.collectives.begin()->second;
-        for (const auto& [rank, count] : tally.collectives) done = std::min(done, count);
+      if (!account.collectives.empty() && account.collectives.size() >= account.size) {
+        done = account.collectives.begin()->second;
+        for (const auto& [rank, count] : account.collectives) done = std::min(done, count);
       }
       status.name.insert(0, prefix);
       status.members = sorted(std::move(status.members));
       std::erase(status.members, -1);
       status.collectives = done.all;
-      status.messages = tally.messages.all;
-      const std::uint64_t window = std::clamp(age_of(tally.first_us), kSecondUs, kRateWindowUs);
-      status.rate = static_cast<double>((done.recent + tally.messages.recent) * kSecondUs) /
+      status.messages = account.messages.all;
+      const std::uint64_t window = std::clamp<std::uint64_t>(
+          age_of(account.first_us), account.has_omissions ? 1 : kSecondUs, kRateWindowUs);
+      status.rate = static_cast<double>((done.recent + account.messages.recent) * kSecondUs) /
                     static_cast<double>(window);
-      if (tally.latest) {
-        const CallView call = evidence_.view(tally.latest);
+      if (account.latest) {
+        const CallView call = evidence_.view(account.latest);
         status.latest = call.name + " " + short_location(evidence_.catalog, call.stack);
       }
       groups.push_back(std::move(status));
@@ -85,28 +91,28 @@ class JobSurvey {
  private:
   std::uint64_t age_of(std::uint64_t time_us) const { return now_us_ - std::min(now_us_, time_us); }
 
-  Tally& tally_of(const Group& group) {
-    Tally*& tally = by_group_[&group];
-    if (tally != nullptr) return *tally;
-    tally = &tallies_.emplace_back(
-        Tally{{short_name(group) + host_sides_[&group]}, group.members.size()});
+  Account& account_of(const Group& group) {
+    Account*& account = by_group_[&group];
+    if (account != nullptr) return *account;
+    account = &accounts_.emplace_back(
+        Account{{short_name(group) + host_sides_[&group]}, group.members.size()});
     for (std::int32_t place = 0; place < std::ssize(group.members); ++place) {
-      tally->status.members.push_back(group.global_rank(place));
+      account->status.members.push_back(group.global_rank(place));
     }
-    return *tally;
+    return *account;
   }
 
-  Tally* tally_of(ProcessId process, CommId comm) {
+  Account* account_of(ProcessId process, CommId comm) {
     const std::optional<Placement> placement = evidence_.machine.placement(process, comm);
     if (!placement) return nullptr;
-    Tally*& tally = by_communicator_[placement->communicator];
-    if (tally != nullptr) return tally;
-    tally = &tallies_.emplace_back(Tally{{fmt::format("comm {}", placement->communicator)},
-                                         static_cast<std::size_t>(placement->size)});
+    Account*& account = by_communicator_[placement->communicator];
+    if (account != nullptr) return account;
+    account = &accounts_.emplace_back(Account{{fmt::format("comm {}", placement->communicator)},
+                                              static_cast<std::size_t>(placement->size)});
     for (const Party& party : evidence_.machine.members(placement->communicator)) {
-      tally->status.members.push_back(evidence_.rank_of(party));
+      account->status.members.push_back(evidence_.rank_of(party));
     }
-    return tally;
+    return account;
   }
 
   void count_calls(const History& history) {
@@ -114,40 +120,64 @@ class JobSurvey {
       const Operation& operation = evidence_.catalog[span.operation];
       const Group* group = evidence_.groups.find(history.id, operation.group, span.is_on_host);
       if (group == nullptr || (span.raised && !span.reached_library)) continue;
-      count(tally_of(*group), history.rank(), {history.id, span.begin}, operation.signature);
+      count(account_of(*group), history.rank(), {history.id, span.begin}, operation.signature);
     }
     const bool is_native = !history.worker->ranks_by_comm.empty();
     if (!is_native && history.call_count == history.spans.size()) return;
     for (EventIndex index = 0; index < history.size(); ++index) {
       const Event& event = history.at(index);
       if (const auto* made = event.as<CommCreate>(); made && is_native)
-        tally_of(history.id, made->comm);
+        account_of(history.id, made->comm);
       const auto* call = event.as<Call>();
       if (call == nullptr || history.span_around(index) != nullptr) continue;
-      if (Tally* tally = tally_of(history.id, call->comm)) {
-        count(*tally, evidence_.rank_of({.process = history.id, .comm = call->comm}),
+      if (Account* account = account_of(history.id, call->comm)) {
+        count(*account, evidence_.rank_of({.process = history.id, .comm = call->comm}),
               {history.id, index}, call->signature);
       }
     }
   }
 
-  void count(Tally& tally, std::int32_t rank, Origin call, const Signature& signature) const {
-    const std::uint64_t time_us = evidence_.histories[call.process].at(call.event).time_us;
-    tally.first_us = std::min(tally.first_us, time_us);
-    if (time_us >= tally.latest_us) {
-      tally.latest_us = time_us;
-      tally.latest = call;
+  void count_omitted(const History& history) {
+    const bool is_native = !history.worker->ranks_by_comm.empty();
+    for (const EventIndex omission : history.omissions) {
+      for (const Tally& each : history.at(omission).as<Omitted>()->tallies) {
+        const bool is_send = each.what == (is_native ? Counted::sends : Counted::group_sends);
+        if (!is_send && each.what != (is_native ? Counted::collectives : Counted::operations))
+          continue;
+        const Group* group = evidence_.groups.find(history.id, each.id);
+        Account* account = is_native          ? account_of(history.id, each.id)
+                           : group != nullptr ? &account_of(*group)
+                                              : nullptr;
+        if (account == nullptr) continue;
+        const std::int32_t rank = is_native
+                                      ? evidence_.rank_of({.process = history.id, .comm = each.id})
+                                      : history.rank();
+        (is_send ? account->messages : account->collectives[rank]).all += each.count;
+      }
+    }
+  }
+
+  void count(Account& account, std::int32_t rank, Origin call, const Signature& signature) const {
+    const History& history = evidence_.histories[call.process];
+    const std::uint64_t time_us = history.at(call.event).time_us;
+    // The rate is that of the last unbroken stretch.
+    const bool is_unbroken = !omits_between(history, call.event, history.size());
+    if (is_unbroken) account.first_us = std::min(account.first_us, time_us);
+    account.has_omissions |= !history.omissions.empty();
+    if (time_us >= account.latest_us) {
+      account.latest_us = time_us;
+      account.latest = call;
     }
     if (signature.function == Function::recv) return;
     Count& counted =
-        signature.function == Function::send ? tally.messages : tally.collectives[rank];
+        signature.function == Function::send ? account.messages : account.collectives[rank];
     ++counted.all;
-    counted.recent += age_of(time_us) < kRateWindowUs ? 1 : 0;
+    counted.recent += is_unbroken && age_of(time_us) < kRateWindowUs ? 1 : 0;
   }
 
-  Tally& tally_of(const Wait& wait) {
+  Account& account_of(const Wait& wait) {
     const CallView& call = wait.waiters.front();
-    if (call.group != nullptr) return tally_of(*call.group);
+    if (call.group != nullptr) return account_of(*call.group);
     CommId comm = 0;
     std::visit(
         [&](const auto& event) {
@@ -155,14 +185,14 @@ class JobSurvey {
           if constexpr (requires { event.parent; }) comm = event.parent;
         },
         call.history->at(call.index).body);
-    Tally* tally = comm == 0 ? nullptr : tally_of(call.history->id, comm);
-    return tally != nullptr ? *tally : tallies_.emplace_back(Tally{{wait.place}});
+    Account* account = comm == 0 ? nullptr : account_of(call.history->id, comm);
+    return account != nullptr ? *account : accounts_.emplace_back(Account{{wait.place}});
   }
 
   // The call that ranks wait in says more than any later one that they have queued behind it.
   void note(const Wait& wait) {
-    Tally& tally = tally_of(wait);
-    GroupStatus& status = tally.status;
+    Account& account = account_of(wait);
+    GroupStatus& status = account.status;
     const std::uint64_t waited_us = age_of(wait.since_us());
     if (!status.wait.empty() && status.waited_us >= waited_us) return;
     const Ranks missing = wait.missing_ranks();
@@ -171,15 +201,15 @@ class JobSurvey {
     status.wait = fmt::format("{} for {}", rank_list(ranks_of(wait.waiters)),
                               missing.empty() ? "anyone" : rank_list(missing));
     status.latest = call.name + " " + short_location(evidence_.catalog, call.stack);
-    tally.latest = {};
+    account.latest = {};
   }
 
   const Evidence& evidence_;
   std::uint64_t now_us_;
-  std::deque<Tally> tallies_;
-  std::map<const Group*, Tally*> by_group_;
+  std::deque<Account> accounts_;
+  std::map<const Group*, Account*> by_group_;
   std::map<const Group*, std::string> host_sides_;
-  std::map<std::uint32_t, Tally*> by_communicator_;
+  std::map<std::uint32_t, Account*> by_communicator_;
 };
 
 std::uint64_t last_event_us(const Evidence& evidence) {

@@ -7,6 +7,7 @@
 
 #include "check/blame.hpp"
 #include "check/detectors.hpp"
+#include "check/numbers.hpp"
 #include "check/sites.hpp"
 
 namespace ranktape {
@@ -52,8 +53,7 @@ Candidate& report(const Evidence& evidence, const Group& group,
   }
   finding.culprits = sorted(std::move(finding.culprits));
   const Omission& first = omissions.front();
-  const std::vector<EventIndex>& inputs = first.history->inputs;
-  const auto pass = std::lower_bound(inputs.begin(), inputs.end(), first.index) - inputs.begin();
+  const std::uint64_t pass = forward_passes_before(*first.history, first.index);
   finding.context = group.label() + (pass > 0 ? fmt::format(", forward pass #{}", pass) : "");
   finding.message =
       factions.size() > 1

@@ -7,6 +7,7 @@
 #include <iterator>
 #include <set>
 
+#include "check/imported.hpp"
 #include "check/sites.hpp"
 #include "check/words.hpp"
 
@@ -198,7 +199,7 @@ void add_past_waits(const Evidence& evidence, std::vector<Wait>& waits) {
       counts.push_back(member.history ? member.position_at(member.history->index_at(time_us)) : 0);
     }
     const std::size_t position = *std::min_element(counts.begin(), counts.end());
-    Wait wait{.place = fmt::format("{}, collective #{}", group.label(), position + 1),
+    Wait wait{.place = fmt::format("{}, collective #{}", group.label(), number_at(group, position)),
               .is_past = true};
     for (std::size_t place = 0; place < counts.size(); ++place) {
       const Group::Member& member = group.members[place];

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <memory>
 
+#include "check/long_check.hpp"
 #include "cli/command.hpp"
 #include "traces/import/open.hpp"
 
@@ -13,6 +14,7 @@ Action add_check(CLI::App& command) {
     std::vector<std::string> paths;
     bool as_json = false;
     bool is_strict = false;
+    bool is_whole = false;
   };
   const auto options = std::make_shared<Options>();
   command.footer(
@@ -24,10 +26,15 @@ Action add_check(CLI::App& command) {
       ->required();
   command.add_flag("--json", options->as_json, "Print the report as JSON");
   command.add_flag("--strict", options->is_strict, "Also flag what NCCL merely does not promise");
+  command.add_flag("--whole", options->is_whole,
+                   "Hold all of a long trace in memory, and check every repeat of a step");
   return [options] {
     const std::vector<std::filesystem::path> paths(options->paths.begin(), options->paths.end());
     const CheckOptions rules = options->is_strict ? CheckOptions::strict() : CheckOptions{};
-    return print_report(check_trace(open_evidence(paths), rules), paths, options->as_json);
+    const Report report = !options->is_whole && holds_tapes(paths)
+                              ? LongCheck().run(find_tapes(paths), rules)
+                              : check_trace(open_evidence(paths), rules);
+    return print_report(report, paths, options->as_json);
   };
 }
 

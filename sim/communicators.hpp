@@ -31,12 +31,18 @@ struct Member {
 
   std::uint32_t lane = kNoIndex;
   std::uint64_t collective_count = 0;
+  // Calls that its tape has left out so far. They only add to the numbers of later ones.
+  std::map<std::tuple<Counted, std::int32_t, std::int32_t>, std::uint64_t> omitted;  // peer, tag
   std::uint32_t split_count = 0;
   std::map<std::uint64_t, std::uint32_t> shrink_counts;  // by the hash of the exclusions (C6)
   std::deque<Ticket> launches;                           // the ends of the latest, oldest first
   std::vector<Ticket> host_waits;                        // those that an abort would end
 
   bool is_usable() const;
+  std::uint64_t omitted_of(Counted what, std::int32_t peer = 0, std::int32_t tag = 0) const {
+    const auto found = omitted.find({what, peer, tag});
+    return found == omitted.end() ? 0 : found->second;
+  }
 };
 
 // M13: the messages from one rank to another, with one tag.

@@ -34,6 +34,7 @@ Ticket Meetings::attend_collective(Member& member, const Seat& seat) {
   const Suppliers suppliers = suppliers_of(seat.signature, member.rank);
   if (meeting.arrived == 0) {
     meeting.first = seat.signature;
+    meeting.position += member.omitted_of(Counted::collectives);
     if (suppliers == Suppliers::root) meeting.root_started = add_point(id);
     if (meeting.position == 0 && rules_.collective_connect_blocks &&
         communicator.backend == Backend::nccl && communicator.size() > 1) {
@@ -65,6 +66,8 @@ Ticket Meetings::attend_message(Member& member, const Seat& seat) {
   const bool is_to_self = meeting.sender == meeting.receiver;
   if (meeting.arrived == 0) {
     meeting.first = seat.signature;
+    meeting.position += member.omitted_of(is_send ? Counted::sends : Counted::receives,
+                                          seat.signature.peer, seat.signature.tag);
     if (meeting.position == 0 && rules_.peer_connect_blocks &&
         communicator.backend == Backend::nccl && !is_to_self) {
       meeting.all_issued = add_point(id);

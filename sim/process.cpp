@@ -79,6 +79,13 @@ Outcome ProcessState::submit(Origin origin, ThreadId thread, const EventBody& ev
                  [&](const Access& made) {
                    if (made.stream != 0) add_work(made.stream);
                  },
+                 [&](const Omitted& made) {
+                   for (const Tally& each : made.tallies) {
+                     if (Member* member = shared_.communicators.find(origin.process, each.id)) {
+                       member->omitted[{each.what, each.peer, each.tag}] += each.count;
+                     }
+                   }
+                 },
                  [&](const Free& made) {
                    if (!shared_.rules.free_blocks) return;  // G12
                    const Dependency device{finished(Target::device, made.device), OpenWait::free};

@@ -91,7 +91,9 @@ class RaceFinder {
       }
       // Before it hands freed memory out again, CUDA waits for its users where no hook can see.
       const auto* work = event.as<Work>();
-      if (event.as<Free>() != nullptr || (work != nullptr && work->kind == WorkKind::free)) {
+      // Omitted events may have waited for anything.
+      if (event.as<Free>() != nullptr || (work != nullptr && work->kind == WorkKind::free) ||
+          event.as<Omitted>() != nullptr) {
         memory_.clear();
         grouped_memory_.clear();
         grouped_.clear();
