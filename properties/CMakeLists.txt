@@ -7,3 +7,5 @@ set_source_files_properties(census_main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 ranktape_test(jobs_test SOURCES detection_test.cpp files_test.cpp regressions_test.cpp replay_test.cpp
               USES job_generators replay replay_shrink traces_import)
+
+ranktape_test(long_test SOURCES long_test.cpp USES job_generators replay)

@@ -4,6 +4,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "properties/folders.hpp"
 #include "properties/jobs/dumps.hpp"
 #include "properties/jobs/writing.hpp"
 #include "properties/suite.hpp"
@@ -12,7 +13,6 @@
 #include "traces/json_lines.hpp"
 #include "traces/reader.hpp"
 #include "traces/segment_file.hpp"
-#include "traces/writer.hpp"
 
 namespace ranktape::jobs {
 namespace {
@@ -21,30 +21,10 @@ namespace fs = std::filesystem;
 
 constexpr int kRanksMax = 8;
 
-struct Folder {
-  std::string path = fs::temp_directory_path() / "ranktape-properties-XXXXXX";
-
-  Folder() { RC_ASSERT(mkdtemp(path.data()) != nullptr); }
-  ~Folder() {
-    std::error_code ignored;
-    fs::remove_all(path, ignored);
-  }
-  Folder(const Folder&) = delete;
-  Folder& operator=(const Folder&) = delete;
-};
-
 std::string lines_of(const Trace& trace) {
   std::ostringstream lines;
   write_json_lines(trace, lines);
   return lines.str();
-}
-
-void write_in_small_segments(const Trace& trace, const std::string& folder) {
-  constexpr std::size_t kSegmentBytes = 2048;
-  for (const Tape& tape : trace.tapes) {
-    TapeWriter writer(folder, tape.process, trace.catalog, kSegmentBytes, tape.id);
-    for (const Event& event : tape.events) writer.append(event);
-  }
 }
 
 void spoil_a_file(const std::string& folder, Random& random) {
