@@ -95,6 +95,12 @@ def test_a_graph_break_is_recorded(tape):
     assert span_at(tape, "dist.barrier()")["operation"]["name"] == "barrier"
 
 
+def test_the_collectives_of_a_whole_graph_are_recorded(tape):
+    operations = [span["operation"] for span in of_kind(tape, "SpanBegin")]
+    compiled = [each["signature"] for each in operations if shapes(each["inputs"]) == [[17]]]
+    assert [each["function"] for each in compiled] == ["all_reduce", "all_gather"] * 2
+
+
 def test_the_fake_backend_writes_nothing(tape):
     assert [event["world_size"] for event in of_kind(tape, "Identity")] == [1, 1, 1]
     assert not [span for span in of_kind(tape, "SpanBegin") if "ones(99)" in line(span)]

@@ -92,6 +92,18 @@ def compiled():
     model(torch.ones(16, 4)).sum().backward()
     assert len(graphs) == 5, graphs
 
+    @torch.compile(backend=backend, fullgraph=True)
+    def with_collectives(values):
+        values = values + 1
+        dist.all_reduce(values)
+        gathered = torch.empty(17)
+        dist.all_gather_into_tensor(gathered, values)
+        return gathered * 2
+
+    for _ in range(2):
+        assert with_collectives(torch.ones(17)).tolist() == [4.0] * 17
+    assert len(graphs) == 6, graphs
+
 
 def main():
     dist.init_process_group("fake", store=FakeStore(), rank=3, world_size=8)

@@ -30,15 +30,16 @@ def install() -> None:
     steps.install()
     optimizers.install()
     backward.install()
-    accesses.install()
     if torch.distributed.is_available():
-        from . import groups, operations, sharding, store, works
+        from . import groups, hot_setup, operations, sharding, store, works
 
+        hot_setup.install()
         groups.install()
         operations.install()
         works.install()
         sharding.install()
         store.install()
+    accesses.install()
     atexit.register(exceptions.finish_process)
     hooks.enable()
     if process.is_launched_rank():  # so that it is seen if it gets stuck before it joins

@@ -7,12 +7,15 @@ import math
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import library, stacks
+from . import hot, library, stacks
 from .hooks import guarded
+from .library import Ref
 from .tensors import define_name
 
 # These touch only the elements of their first operand that an index or a mask picks.
@@ -72,8 +75,18 @@ def install() -> None:
     if torch.version.cuda is not None:
         from ..virtual import kernel
 
-        kernel.observe(_note_op, _note_copy)
+        kernel.observe(*(_observers_in_cpp() if hot.piece else (_note_op, _note_copy)))
         _is_enabled = True
+
+
+def _observers_in_cpp() -> Any:
+    python = SimpleNamespace(
+        study_op=guarded(_study),
+        name_copy=guarded(_name_copy),
+        current_stream=torch._C._cuda_getCurrentRawStream,
+        runs_max=_RUNS_MAX,
+    )
+    return hot.piece.follow_accesses(python)
 
 
 def note_buffers(tensors: Iterable[Tensor]) -> None:
@@ -89,15 +102,15 @@ def note_buffers(tensors: Iterable[Tensor]) -> None:
 
 @guarded
 def _note_op(op: str, device: int, read: Sequence[Tensor], written: Sequence[Tensor]) -> None:
-    name, is_indexing = _study(op)
+    name, is_indexing, is_in_place = _study(op)
     touches: list[int] = []
-    indexed = (written if name.endswith("_") else read)[:1] if is_indexing else ()
+    indexed = (written if is_in_place else read)[:1] if is_indexing else ()
     for tensors, flags in ((read, 0), (written, library.TOUCH_WRITES)):
         for tensor in tensors:
             is_partial = any(tensor is each for each in indexed)
             _add_touches(tensor, flags | is_partial * library.TOUCH_IS_PARTIAL, touches)
     if touches:
-        _write(define_name(name), device, touches, stacks.current_stack())
+        _write(name, device, touches, stacks.current_stack())
 
 
 @guarded
@@ -105,9 +118,12 @@ def _note_copy(target: Tensor, source: Tensor) -> None:
     touches: list[int] = []
     _add_touches(source, 0, touches)
     _add_touches(target, library.TOUCH_WRITES, touches)
-    name = "a copy to " + ("a GPU" if target.is_cuda else "the host")
     if touches:
-        _write(define_name(name), library.ON_HOST, touches, stacks.current_stack())
+        _write(_name_copy(target.is_cuda), library.ON_HOST, touches, stacks.current_stack())
+
+
+def _name_copy(is_to_gpu: bool) -> Ref:
+    return define_name("a copy to " + ("a GPU" if is_to_gpu else "the host"))
 
 
 def _write(name: int, device: int, touches: list[int], stack: int) -> None:
@@ -117,10 +133,11 @@ def _write(name: int, device: int, touches: list[int], stack: int) -> None:
 
 
 @functools.cache
-def _study(op: str) -> tuple[str, bool]:
-    """From "aten::add_.Tensor" to "add_", and whether it indexes."""
+def _study(op: str) -> tuple[Ref, bool, bool]:
+    """From "aten::add_.Tensor" to "add_", whether it indexes, and whether it works in place."""
     name = op.partition("::")[2].partition(".")[0]
-    return _NAMES.get(name, name), name.lstrip("_").startswith(_INDEXING)
+    is_indexing = name.lstrip("_").startswith(_INDEXING)
+    return define_name(_NAMES.get(name, name)), is_indexing, name.endswith("_")
 
 
 def _has_device_memory(tensor: Tensor) -> bool:

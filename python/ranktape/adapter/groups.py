@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch.distributed import ProcessGroup, distributed_c10d
 
-from . import library, process, rendezvous, stacks, steps, works
+from . import hot, library, process, rendezvous, stacks, steps, works
 from .hooks import Function, guarded, replace
 
 c10d: Any = distributed_c10d  # much of what is needed here is private
@@ -154,7 +154,14 @@ def _begin_comm(group: Group | None) -> Group | None:
         return None
     key = rendezvous.key_of(group.identity, _comms_made[group.identity])
     group.comm = library.gloo_create(key, len(group.members), group.rank, stacks.current_stack())
+    _note_changed()
     return group
+
+
+def _note_changed() -> None:
+    """A group is no longer what earlier operations took it for."""
+    if hot.piece:
+        hot.piece.forget_plans()
 
 
 @guarded
@@ -259,6 +266,7 @@ def _join_new_group(helper: Function, args: Any, kwargs: Any) -> Group | None:
 def _remember(process_group: Any, group: Group | None) -> None:
     if group is not None and isinstance(process_group, ProcessGroup):
         _groups[process_group] = group
+        _note_changed()
         _note_made(group)
 
 

@@ -62,6 +62,11 @@ def guarded(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _
     return guard
 
 
+def is_jobs_error(error: BaseException) -> bool:
+    """Whether `guarded` lets it through."""
+    return not isinstance(error, Exception) or is_from_signal(error)
+
+
 def is_from_signal(error: BaseException) -> bool:
     """The job's handlers run in the middle of any Python code, and what they raise is the job's."""
     if isinstance(error, KeyboardInterrupt):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn import Module
 
-from . import library, process, stacks
+from . import hot, library, process, stacks
 from .library import Ref
 from .tensors import Form, define_form, define_name, form_of
 
@@ -32,6 +32,7 @@ class Model:
         self._positions: dict[int, int] = {}  # by the parameter's id
         self._layout: Ref = 0
         self._unwritten_stack: Ref | None = None
+        self._survey: bytes | None = None  # equal surveys mean equal scans
         self.module_ids: set[int] = set()
         self.number = 0
         self.input_ids: list[int] | None = None  # a forward pass's tensors, until scattered
@@ -45,9 +46,7 @@ class Model:
 
     def named_modules(self) -> Iterator[tuple[str, Module]]:
         """As Module.named_modules, but faster. A name that is not empty ends in a dot."""
-        wrapper = self._wrapper()
-        root = None if wrapper is None else wrapper._modules.get("module")
-        pending: list[tuple[str, Any]] = [("", root)]
+        pending: list[tuple[str, Any]] = [("", self._root())]
         seen = set()
         while pending:
             prefix, module = pending.pop()
@@ -83,6 +82,8 @@ class Model:
         self._entries[position] = entry
         self._packed[3 * position : 3 * position + 3] = self._pack(entry)
         self._unwritten_stack = stack
+        self._survey = None
+        unwritten.add(self.number)
 
     def flush(self) -> None:
         stack, self._unwritten_stack = self._unwritten_stack, None
@@ -95,6 +96,10 @@ class Model:
             self._layout = layout
             library.model_changed(self.number, layout, stack)
 
+    def _root(self) -> Module | None:
+        wrapper = self._wrapper()
+        return None if wrapper is None else wrapper._modules.get("module")
+
     def _find(self, name: str) -> Any:
         *path, key = f"module.{name}".split(".")
         module: Any = self._wrapper()
@@ -104,6 +109,9 @@ class Model:
 
     def _scan(self) -> bool:
         """Returns whether the entries changed."""
+        survey = hot.piece.survey(self._root()) if hot.piece else None
+        if survey is not None and survey == self._survey:
+            return False
         modules = list(self.named_modules())
         # Plain tuples equal the entries, and are quicker to make.
         found: list[tuple[str, Form, bool, bool]] = []
@@ -124,7 +132,7 @@ class Model:
         if has_changed:
             self._entries = [Entry(*fields) for fields in found]
             self._packed = [word for entry in self._entries for word in self._pack(entry)]
-        self._positions = positions
+        self._positions, self._survey = positions, survey
         return has_changed
 
     def _pack(self, entry: Entry) -> tuple[int, int, int]:
@@ -142,6 +150,7 @@ class Model:
 
 
 _models: dict[int, Model] = {}  # by the wrapper's id
+unwritten: set[int] = set()  # the numbers of those that may await `flush`
 os.register_at_fork(after_in_child=_models.clear)
 
 
@@ -162,6 +171,7 @@ def all_models() -> list[Model]:
 
 
 def flush() -> None:
+    unwritten.clear()
     for model in all_models():
         model.flush()
 

@@ -4,14 +4,17 @@ Each gets a kernel at BackendSelect. That key is in every dispatch, is otherwise
 lies below autograd, tensor subclasses and dispatch modes, so the kernel sees what really runs.
 """
 
+import ctypes
+import functools
 import threading
+import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.distributed import ProcessGroup, Work
 
-from . import accesses, exceptions, groups, library, models, process, signatures, stacks, works
+from . import accesses, exceptions, groups, hot, library, models, process, signatures, stacks, works
 from .hooks import Function, guarded, hide_from_compiler, is_from_signal
 from .signatures import OPERATORS, Operator
 from .tensors import tensors_in
@@ -19,6 +22,14 @@ from .tensors import tensors_in
 _C: Any = torch._C
 _BELOW = _C._dispatch_keyset_full_after(_C.DispatchKey.BackendSelect)
 _META = _C.DispatchKey.Meta
+
+
+class _Plan(NamedTuple):
+    group: groups.Group
+    process_group: "weakref.ref[ProcessGroup]"
+    operation: signatures.Operation
+    signature_address: int
+    gloo_comm: int  # 0 on other backends
 
 
 class _Span:
@@ -46,8 +57,13 @@ def install() -> None:
         name, _, overload = full_name.removeprefix("c10d::").partition(".")
         handle = _C._dispatch_find_schema_or_throw(f"c10d::{name}", overload)
         parameters = [parameter.name for parameter in handle.schema().arguments]
-        if "process_group" in parameters:
-            operator = OPERATORS.get(name, Operator(name.strip("_"), "unknown", None, None))
+        if "process_group" not in parameters:
+            continue
+        operator = OPERATORS.get(name, Operator(name.strip("_"), "unknown", None, None))
+        if hot.piece:
+            make_plan = guarded(functools.partial(_plan, operator, parameters))
+            hot.piece.add_kernel(f"c10d::{name}", overload, operator, make_plan)
+        else:
             kernel = _make_kernel(operator, parameters, handle.redispatch_boxed)
             registration.impl(full_name, kernel, "BackendSelect", with_keyset=True)
 
@@ -70,21 +86,18 @@ def _make_kernel(operator: Operator, parameters: list[str], redispatch: Function
     return kernel
 
 
-@guarded
-def _begin(
-    span: _Span, operator: Operator, parameters: list[str], keys: Any, args: Sequence[Any]
-) -> None:
-    if _this_thread.is_in_span or keys.has(_META):
-        return
+def _plan(operator: Operator, parameters: list[str], args: Sequence[Any]) -> _Plan | None:
+    """None if there is nothing to record. The piece in C++ keeps plans, by the arguments."""
     named = dict(zip(parameters, args, strict=False))  # trailing defaults are left out
-    group = groups.group_of(ProcessGroup.unbox(named["process_group"]))
+    process_group = ProcessGroup.unbox(named["process_group"])
+    group = groups.group_of(process_group)
     first = next(tensors_in(args), None)
     try:
         backend = group.backends["cpu" if first is None else first.device.type]
     except KeyError:
         backend = None  # PyTorch is about to refuse the tensor
     if backend == "fake":
-        return
+        return None
 
     is_gloo = backend == "gloo" and group.comm != 0 and operator.function != "unknown"
     if backend is not None and not is_gloo and not backend.startswith("nccl"):
@@ -92,21 +105,34 @@ def _begin(
         process.note_unmodelled(f"{operator.name} on {kind}")
     size = len(group.members)
     operation = signatures.describe(operator, args, named, group.number, size, has_tags=is_gloo)
+    address = ctypes.addressof(operation.signature)
+    return _Plan(group, weakref.ref(process_group), operation, address, group.comm * is_gloo)
+
+
+@guarded
+def _begin(
+    span: _Span, operator: Operator, parameters: list[str], keys: Any, args: Sequence[Any]
+) -> None:
+    if _this_thread.is_in_span or keys.has(_META):
+        return
+    plan = _plan(operator, parameters, args)
+    if plan is None:
+        return
     models.flush()
     works.poll_some()
     accesses.note_buffers(tensors_in(args))
     stack = stacks.current_stack()
     exceptions.note_unwinding()
     if not operator.is_point_to_point:
-        group.collective_count += 1
-        group.reduction_count += _C._current_graph_task_id() != -1
+        plan.group.collective_count += 1
+        plan.group.reduction_count += _C._current_graph_task_id() != -1
 
     # Python looks for signals after a call, so each flag is set before the call that it notes.
     span.is_open = _this_thread.is_in_span = True
-    library.span_begin(operation.ref, stack)
-    if is_gloo:
+    library.span_begin(plan.operation.ref, stack)
+    if plan.gloo_comm:
         span.needs_return = True
-        span.gloo_call = library.gloo_call(group.comm, operation.signature)
+        span.gloo_call = library.gloo_call(plan.gloo_comm, plan.operation.signature)
         if operator.blocks_inside:
             library.gloo_wait(span.gloo_call)
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import torch
 
-from . import library
+from . import hot, library
 from .hooks import CACHE_SIZE
 from .library import Ref
 
@@ -38,9 +38,14 @@ class Place(NamedTuple):
 
 
 def current_stack() -> Ref:
+    stack: Ref = hot.piece.current_stack() if hot.piece else name_stack()
+    return stack
+
+
+def name_stack() -> Ref:
     frames: list[Ref] = []
     _add_frames(sys._getframe(), frames)
-    if not _is_python_thread(threading.get_ident()):
+    if not is_python_thread(threading.get_ident()):
         _add_frames(_backward_caller(), frames)
     return _define_stack(tuple(frames))
 
@@ -89,7 +94,7 @@ def _add_frames(frame: FrameType | None, frames: list[Ref]) -> None:
         frame = frame.f_back
 
 
-def _is_python_thread(ident: int) -> bool:
+def is_python_thread(ident: int) -> bool:
     # Not current_thread(), which would register one of PyTorch's threads as a side effect.
     thread = threading._active.get(ident)  # type: ignore[attr-defined]
     return thread is not None and not isinstance(thread, threading._DummyThread)
@@ -99,7 +104,7 @@ def _backward_caller() -> FrameType | None:
     """Where a Python thread entered the autograd engine. The main thread is asked first."""
     main = threading.main_thread().ident
     for ident, top in sorted(sys._current_frames().items(), key=lambda item: item[0] != main):
-        if _is_python_thread(ident):
+        if is_python_thread(ident):
             for frame in callers(top):
                 if frame.f_code.co_name == _BACKWARD:
                     return frame

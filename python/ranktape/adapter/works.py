@@ -15,8 +15,8 @@ from typing import Any
 
 import torch
 
-from . import library
-from .hooks import Function, guarded, replace
+from . import hot, library
+from .hooks import Function, guarded, hide_from_compiler, replace
 
 _POLLS_PER_OPERATION = 16
 _HANDOVER_SECONDS = 1.0
@@ -41,6 +41,9 @@ _wait_codes: set[CodeType] = set()
 
 
 def install() -> None:
+    if hot.piece:
+        hide_from_compiler(raise_from_wait)
+        return
     replace(torch.distributed.Work, "wait", _hook_wait)
     os.register_at_fork(after_in_child=_forget_parent)
 
@@ -52,7 +55,15 @@ def _forget_parent() -> None:
 
 
 def is_wait(code: CodeType) -> bool:
-    return code in _wait_codes
+    return code in _wait_codes or code is raise_from_wait.__code__
+
+
+def raise_from_wait(error: BaseException) -> None:
+    """For the hook in C++, which has no frame of its own."""
+    try:
+        raise error
+    finally:
+        del error  # its traceback holds this frame
 
 
 def follow(work: Any, number: int, *, is_point_to_point: bool, is_from_any_source: bool) -> None:
@@ -64,12 +75,17 @@ def follow(work: Any, number: int, *, is_point_to_point: bool, is_from_any_sourc
 
 
 def poll_some() -> None:
-    if _held:
+    if hot.piece:
+        hot.piece.poll_some()
+    elif _held:
         _poll(list(itertools.islice(_held.copy(), _POLLS_PER_OPERATION)))
 
 
 def poll_all() -> None:
-    _poll(list(_held))
+    if hot.piece:
+        hot.piece.poll_all()
+    else:
+        _poll(list(_held))
 
 
 def _poll(works: list[Any]) -> None:

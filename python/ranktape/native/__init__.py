@@ -12,7 +12,7 @@ from types import ModuleType
 from . import builder, cache
 from .recipe import Recipe, Unavailable, piece_names
 
-__all__ = ["Unavailable", "build", "load", "piece_names"]
+__all__ = ["Unavailable", "build", "load", "piece_names", "tell_fallback"]
 
 _TOLD = "RANKTAPE_TOLD_NO_NATIVE"
 
@@ -30,7 +30,7 @@ def load(name: str) -> ModuleType | None:
         reason = "it is being built for later jobs (`ranktape doctor` builds it at once)"
     except Exception as error:
         reason = str(error) if isinstance(error, Unavailable) else repr(error)
-    _tell(reason)
+    tell_fallback(reason)
     return None
 
 
@@ -43,7 +43,7 @@ def build(name: str) -> str:
         raise Unavailable(str(error)) from error
 
 
-def _tell(reason: str) -> None:
+def tell_fallback(reason: str) -> None:
     """Once for a job: child processes stay silent, and so do ranks other than the first."""
     ranks = (os.environ.get(name, "0") for name in ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"))
     if _TOLD not in os.environ and all(rank == "0" for rank in ranks):

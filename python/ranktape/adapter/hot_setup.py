@@ -1,0 +1,39 @@
+"""Hands the piece in C++ what it needs of the Python code."""
+
+import os
+import threading
+from types import SimpleNamespace
+
+import torch
+from torch.distributed import Work
+
+from .. import native
+from . import exceptions, hot, models, stacks, works
+from .hooks import guarded, hide_from_compiler, is_jobs_error
+
+
+def install() -> None:
+    if type(Work).__name__ != "pybind11_type":  # the piece looks inside its objects
+        native.tell_fallback("this PyTorch does not bind its Work with pybind11")
+        return
+    piece = native.load("adapter")
+    if piece is None:
+        return
+    hide_from_compiler(is_jobs_error, with_callees=True)
+    python = SimpleNamespace(
+        is_jobs_error=is_jobs_error,
+        name_stack=guarded(stacks.name_stack),
+        is_python_thread=guarded(lambda: stacks.is_python_thread(threading.get_ident())),
+        backward_code=torch.autograd.graph._engine_run_backward.__code__,
+        work_type=Work,
+        raise_from_wait=works.raise_from_wait,
+        unwritten_models=models.unwritten,
+        flush_models=guarded(models.flush),
+        note_unwinding=guarded(exceptions.note_unwinding),
+    )
+    Work.wait = piece.start(python)  # type: ignore[method-assign]
+    if threading.current_thread() is threading.main_thread():
+        piece.note_main_thread()
+    for renew in (piece.note_main_thread, piece.forget_plans, piece.forget_works):
+        os.register_at_fork(after_in_child=renew)
+    hot.piece = piece

@@ -1,0 +1,67 @@
+// The adapter's hot path. What things mean is decided in ranktape/adapter; this keeps the answers.
+#include "operations.hpp"
+#include "survey.hpp"
+
+namespace ranktape {
+namespace {
+
+Operations* shared = nullptr;
+
+// Returns what is to replace Work.wait. As a C function, pybind11 does not take it for an override.
+py::object start(py::object python) {
+  shared = new Operations{std::move(python)};
+  constexpr PyCFunctionWithKeywords kWait = [](PyObject*, PyObject* arguments, PyObject* keywords) {
+    try {
+      return shared->works.wait(arguments, keywords);
+    } catch (py::error_already_set& error) {
+      error.restore();
+    } catch (const std::exception& error) {
+      PyErr_SetString(PyExc_RuntimeError, error.what());
+    }
+    return static_cast<PyObject*>(nullptr);
+  };
+  static PyMethodDef wait{"wait", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(kWait)),
+                          METH_VARARGS | METH_KEYWORDS, "Waits until the work has completed."};
+  return checked(PyInstanceMethod_New(checked(PyCFunction_New(&wait, nullptr)).ptr()));
+}
+
+void add_kernel(const std::string& name, const std::string& overload, const py::object& meaning,
+                py::object make_plan) {
+  auto& dispatcher = c10::Dispatcher::singleton();
+  const c10::OperatorHandle op = dispatcher.findSchemaOrThrow(name.c_str(), overload.c_str());
+  auto kernel = std::make_unique<Kernel>(*shared, op.schema(), meaning, std::move(make_plan));
+  new auto(dispatcher.registerImpl(op.operator_name(), c10::DispatchKey::BackendSelect,
+                                   c10::KernelFunction::makeFromBoxedFunctor(std::move(kernel)),
+                                   std::nullopt, nullptr, "ranktape"));
+}
+
+void note_op(py::handle op, py::handle device, py::handle read, py::handle written) {
+  guarded(shared->python, [&] { shared->accesses->note_op(op, device, read, written); });
+}
+
+void note_copy(py::handle target, py::handle source) {
+  guarded(shared->python, [&] { shared->accesses->note_copy(target, source); });
+}
+
+// Returns the observers for virtual/kernel.py.
+py::tuple follow_accesses(const py::object& python) {
+  shared->accesses.emplace(python, shared->stacks);
+  return py::make_tuple(py::cpp_function(note_op), py::cpp_function(note_copy));
+}
+
+}  // namespace
+
+PYBIND11_MODULE(adapter, module) {
+  module.def("start", start);
+  module.def("add_kernel", add_kernel);
+  module.def("follow_accesses", follow_accesses);
+  module.def("survey", Survey::of);
+  module.def("current_stack", [] { return shared->stacks.current(); });
+  module.def("note_main_thread", [] { shared->stacks.note_main_thread(); });
+  module.def("forget_plans", [] { shared->plans.clear(); });
+  module.def("forget_works", [] { shared->works.forget_parent(); });
+  module.def("poll_some", [] { shared->works.poll(Works::kPollsPerOperation); });
+  module.def("poll_all", [] { shared->works.poll(SIZE_MAX); });
+}
+
+}  // namespace ranktape
