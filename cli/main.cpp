@@ -5,6 +5,7 @@
 
 #include "check/words.hpp"
 #include "cli/command.hpp"
+#include "traces/progress_meter.hpp"
 
 namespace ranktape::cli {
 namespace {
@@ -58,6 +59,7 @@ int run(int count, char** arguments) {
 }  // namespace ranktape::cli
 
 int main(int count, char** arguments) {
+  ranktape::show_progress();
   try {
     const int status = ranktape::cli::run(count, arguments);
     if (std::cout.flush()) return status;

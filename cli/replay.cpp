@@ -1,12 +1,15 @@
 #include <CLI/CLI.hpp>
+#include <iostream>
 #include <map>
 #include <memory>
 
+#include "check/words.hpp"
 #include "cli/command.hpp"
 #include "cli/numbers.hpp"
 #include "cli/replay_cuts.hpp"
 #include "cli/replay_gpu.hpp"
 #include "cli/schedule_option.hpp"
+#include "replay/gpu/launcher.hpp"
 #include "replay/simulated.hpp"
 #include "traces/import/open.hpp"
 
@@ -54,13 +57,30 @@ ReplayRequest with_fitting_schedule(ReplayRequest request) {
   return request;
 }
 
-int replay_on_sim(const ReplayRequest& request, const Options& options, bool has_count) {
+void mention_unused_options(const CLI::App& command) {
+  std::vector<std::string> unused;
+  for (const char* name : {"--hang-after", "--gate-budget", "--rendezvous"}) {
+    if (command.count(name) > 0) unused.emplace_back(name);
+  }
+  if (unused.empty()) return;
+  std::cerr << "ranktape: " << join_words(unused) << (unused.size() == 1 ? " has" : " have")
+            << " no effect without --on gpu\n";
+}
+
+int replay_on_sim(const CLI::App& command, const ReplayRequest& request, const Options& options) {
+  mention_unused_options(command);
   if (request.schedule) {
     return request.print(replay_on_machine(request.load(), *request.schedule, options.is_strict));
   }
   Exploration exploration{request.seed, request.count, std::nullopt, options.is_strict};
   if (!options.scheduler.empty()) exploration.strategy = kStrategies.at(options.scheduler);
-  if (exploration.strategy == Strategy::path && !has_count) exploration.count = kExhaustiveCount;
+  if (exploration.strategy == Strategy::path) {
+    if (command.count("--schedules") == 0) exploration.count = kExhaustiveCount;
+  } else if (exploration.count > 1) {
+    const gpu::Post post = gpu::find_batch_task();
+    exploration.task = post.task;
+    exploration.tasks = post.tasks;
+  }
   return request.print(explore_on_machine(request.load(), exploration));
 }
 
@@ -97,11 +117,11 @@ Action add_replay(CLI::App& command) {
   command.add_flag("--strict", options->is_strict,
                    "Also flag what NCCL merely does not promise, and let kernels overtake");
   command.add_flag("--json", options->as_json, "Print the report as JSON");
-  return [options, count, with_cuts = add_cut_options(command),
+  return [options, &command, with_cuts = add_cut_options(command),
           replay_on_gpus = add_gpu_options(command)] {
     const ReplayRequest request =
         with_fitting_schedule(with_cuts(request_of(*options), options->is_strict));
-    if (options->back_end == "sim") return replay_on_sim(request, *options, count->count() > 0);
+    if (options->back_end == "sim") return replay_on_sim(command, request, *options);
     if (!options->scheduler.empty() || options->is_strict) {
       throw std::invalid_argument("--scheduler and --strict need --on sim");
     }

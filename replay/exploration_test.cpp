@@ -1,10 +1,13 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <future>
 #include <set>
 
+#include "check/render.hpp"
 #include "check/test_matchers.hpp"
 #include "check/test_native_job.hpp"
+#include "replay/in_parallel.hpp"
 #include "replay/simulated.hpp"
 #include "sim/schedulers.hpp"
 
@@ -65,6 +68,57 @@ TEST(Exploration, RunsTheWitnessOfWhatTheCheckProves) {
   expect_error(report, "deadlock", {});
   EXPECT_EQ(summary_of(report).schedules, 1U);
   EXPECT_EQ(summary_of(report).outcome, "reproduced");
+}
+
+TEST(Sweeps, TheReportDoesNotDependOnTheNumberOfThreads) {
+  const NativeJob job = two_communicators(false);
+  for (const bool is_strict : {false, true}) {
+    Exploration exploration{.seed = 3, .count = 200, .strategy = Strategy::uniform,
+                            .is_strict = is_strict, .threads = 1};
+    const Report alone = explore_on_machine(job.trace, exploration);
+    EXPECT_EQ(alone.verdict, is_strict ? Verdict::faulty : Verdict::clean);
+    EXPECT_GT(summary_of(alone).schedules, 1U);
+    for (const unsigned threads : {0, 2, 16}) {
+      exploration.threads = threads;
+      EXPECT_EQ(render_json(explore_on_machine(job.trace, exploration)), render_json(alone));
+    }
+  }
+}
+
+TEST(Sweeps, TheTasksSharesAreAllSeedsOnce) {
+  const NativeJob job = two_communicators(false);
+  for (const std::uint64_t count : {2, 4, 23}) {
+    std::uint64_t next_seed = 5;
+    for (std::uint32_t task = 0; task < 4; ++task) {
+      const Report::Replay share = summary_of(explore_on_machine(
+          job.trace,
+          {.seed = 5, .count = count, .strategy = Strategy::uniform, .task = task, .tasks = 4}));
+      const Exploration same{next_seed, share.schedules, Strategy::uniform};
+      EXPECT_EQ(share.digest, summary_of(explore_on_machine(job.trace, same)).digest);
+      EXPECT_LE(share.schedules, (count + 3) / 4);
+      EXPECT_THAT(share.notes, has_line("4 tasks share the seeds"));
+      next_seed += share.schedules;
+    }
+    EXPECT_EQ(next_seed, 5 + count);
+  }
+}
+
+TEST(Sweeps, ResultsAndErrorsArriveInOrderThoughTheFirstIsSlowest) {
+  std::promise<void> has_overtaken;
+  const auto work = [&](std::uint64_t index) {
+    if (index == 0) has_overtaken.get_future().wait();
+    if (index == 3) has_overtaken.set_value();
+    if (index >= 2) throw std::runtime_error(std::to_string(index));
+    return index;
+  };
+  std::vector<std::uint64_t> taken;
+  const auto take = [&](std::uint64_t index) {
+    taken.push_back(index);
+    return true;
+  };
+  EXPECT_THAT([&] { replay::in_parallel(4, 2, work, take); },
+              ::testing::ThrowsMessage<std::runtime_error>("2"));
+  EXPECT_THAT(taken, ::testing::ElementsAre(0, 1));
 }
 
 class EveryStrategy : public ::testing::TestWithParam<Strategy> {};

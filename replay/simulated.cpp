@@ -1,15 +1,18 @@
 #include "replay/simulated.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <map>
 
 #include "check/words.hpp"
 #include "replay/cut/omissions.hpp"
+#include "replay/in_parallel.hpp"
 #include "replay/machine_run.hpp"
 #include "replay/schedule_space.hpp"
 #include "traces/hash.hpp"
+#include "traces/progress_meter.hpp"
 
 namespace ranktape {
 namespace {
@@ -33,10 +36,51 @@ std::uint64_t digest_under(const std::vector<Job>& jobs, const Schedule& schedul
   return hash_mix(0, digest);
 }
 
+// One for each core, as far as half of the memory holds their runs.
+unsigned threads_for(const Job& job) {
+  constexpr std::uint64_t kBytesPerEventMax = 64;
+  std::uint64_t bytes = 1;
+  for (const Worker& worker : job.workers) bytes += worker.tape->events.size() * kBytesPerEventMax;
+  const std::uint64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  return std::clamp<std::uint64_t>(memory / 2 / bytes, 1, replay::usable_cores());
+}
+
+// One seed, or an exhaustive search, is no sweep: each task does all of it.
+Exploration share_of(Exploration whole) {
+  if (whole.count == 1 || whole.strategy == Strategy::path) {
+    whole.task = 0;
+    whole.tasks = 1;
+  }
+  const std::uint64_t each = whole.count / whole.tasks;
+  const std::uint64_t longer_shares = whole.count % whole.tasks;
+  whole.seed += each * whole.task + std::min<std::uint64_t>(whole.task, longer_shares);
+  whole.count = each + (whole.task < longer_shares ? 1 : 0);
+  return whole;
+}
+
+std::string describe_share(const Exploration& share) {
+  std::string seeds = fmt::format("seeds {} to {}", share.seed, share.seed + share.count - 1);
+  if (share.count < 2) seeds = share.count == 0 ? "no seed" : fmt::format("seed {}", share.seed);
+  return fmt::format("the launcher's {} tasks share the seeds, and task {} has {}", share.tasks,
+                     share.task, seeds);
+}
+
+struct Run {
+  Schedule schedule;
+  std::uint64_t digest = 0;
+  std::vector<Deadlock> cycles;
+
+  Run(const Job& job, Schedule chosen, Scheduler& scheduler) : schedule(std::move(chosen)) {
+    cycles = run_on_machine(job, schedule.rules, scheduler, digest);
+  }
+};
+
 class Explorer {
  public:
-  Explorer(const Trace& trace, const Exploration& exploration)
-      : trace_(trace), asked_(exploration) {}
+  Explorer(const Trace& trace, const Exploration& exploration, std::size_t jobs)
+      : trace_(trace),
+        asked_(exploration),
+        meter_("replaying", exploration.count * jobs, "schedules") {}
 
   // Each job gets its own schedules.
   void explore(const Job& job) {
@@ -47,13 +91,10 @@ class Explorer {
     if (asked_.strategy == Strategy::path) {
       is_whole = enumerate(job, space, asked_.count);
     } else {
-      if (!asked_.strategy && space.rule_set_count() <= asked_.count / 2) {
+      if (!asked_.strategy && asked_.tasks == 1 && space.rule_set_count() <= asked_.count / 2) {
         is_whole = enumerate(job, space, asked_.count / 2);
       }
-      for (std::uint64_t seed = asked_.seed; runs_ < asked_.count && !failure_; ++seed) {
-        const Schedule schedule = space.draw(seed, asked_.strategy);
-        run(job, schedule, *make_scheduler(schedule, job));
-      }
+      if (!failure_) sweep(job, space, asked_.count - runs_);
     }
     has_contention_ |= space.has_contention();
     summary_.is_exhaustive &= is_whole;
@@ -70,6 +111,7 @@ class Explorer {
     } else {
       add_notes(checked);
     }
+    if (asked_.tasks > 1) summary_.notes.push_back(describe_share(asked_));
     checked.replay = std::move(summary_);
     return checked;
   }
@@ -81,24 +123,35 @@ class Explorer {
     while (const std::optional<Schedule> schedule = all.next()) {
       if (runs_ == budget || failure_) return false;
       PathScheduler scheduler(schedule->choices);
-      run(job, *schedule, scheduler);
+      judge(Run(job, *schedule, scheduler));
       all.learn(scheduler);
     }
     return true;
   }
 
-  void run(const Job& job, const Schedule& schedule, Scheduler& scheduler) {
-    std::uint64_t digest = 0;
-    const std::vector<Deadlock> cycles = run_on_machine(job, schedule.rules, scheduler, digest);
-    digest_ = hash_mix(digest_, digest);
+  void sweep(const Job& job, const replay::ScheduleSpace& space, std::uint64_t count) {
+    const auto run_seed = [&](std::uint64_t offset) {
+      const Schedule schedule = space.draw(asked_.seed + offset, asked_.strategy);
+      return Run(job, schedule, *make_scheduler(schedule, job));
+    };
+    replay::in_parallel(count, asked_.threads > 0 ? asked_.threads : threads_for(job), run_seed,
+                        [&](const Run& run) {
+                          judge(run);
+                          return !failure_;
+                        });
+  }
+
+  void judge(const Run& run) {
+    digest_ = hash_mix(digest_, run.digest);
     ++runs_;
-    ++runs_by_strategy_[schedule.strategy];
-    if (cycles.empty()) return;
+    ++runs_by_strategy_[run.schedule.strategy];
+    meter_.advance();
+    if (run.cycles.empty()) return;
     ++deadlocked_;
     // The check has judged every other kind already.
     const auto is_by_order = [](const Deadlock& each) { return each.needs(OpenWait::kernel_slot); };
-    if (std::none_of(cycles.begin(), cycles.end(), is_by_order)) return;
-    Report report = check_trace(trace_, {.schedule = schedule, .is_strict = asked_.is_strict});
+    if (std::ranges::none_of(run.cycles, is_by_order)) return;
+    Report report = check_trace(trace_, {.schedule = run.schedule, .is_strict = asked_.is_strict});
     if (report.verdict == Verdict::faulty) failure_ = std::move(report);
   }
 
@@ -125,6 +178,7 @@ class Explorer {
 
   const Trace& trace_;
   const Exploration& asked_;
+  ProgressMeter meter_;
   Report::Replay summary_{.back_end = "sim", .is_exhaustive = true};
   std::optional<Report> failure_;
   std::map<Strategy, std::uint64_t> runs_by_strategy_;
@@ -149,7 +203,8 @@ Report explore_on_machine(const Trace& trace, const Exploration& exploration) {
 
   Exploration asked = exploration;
   if (is_faulty) asked.count = 1;  // every schedule has this fault
-  Explorer explorer(trace, asked);
+  asked = share_of(asked);
+  Explorer explorer(trace, asked, jobs.size());
   for (const Job& job : jobs) {
     if (!explorer.has_failed()) explorer.explore(job);
   }

@@ -14,6 +14,10 @@ struct Exploration {
   // `Strategy::path` is exhaustive. With none, a small trace is first searched exhaustively.
   std::optional<Strategy> strategy;
   bool is_strict = false;  // as for `check`; it also lets kernels overtake each other
+  // Several processes divide the seeds between them, and this one is `task`.
+  std::uint32_t task = 0;
+  std::uint32_t tasks = 1;
+  unsigned threads = 0;  // 0: one for each core. The report does not depend on it
 };
 
 // Stops at the first error. The report's digest covers every run's order and resulting values.

@@ -12,7 +12,10 @@ ranktape_library(traces SOURCES folder_writer.cpp json_lines.cpp reader.cpp segm
                                 long/long_trace.cpp long/survey.cpp
                  USES traces_writer ${ZSTD_LIBRARY} nlohmann_json::nlohmann_json)
 
+target_sources(traces PRIVATE progress_meter.cpp)
+
 add_subdirectory(import)
 add_subdirectory(fuzz)
 
 ranktape_test(traces_test SOURCES injection_test.cpp tape_test.cpp USES traces)
+ranktape_test(progress_test SOURCES progress_meter_test.cpp USES traces)

@@ -5,6 +5,7 @@
 #include <system_error>
 #include <utility>
 
+#include "traces/progress_meter.hpp"
 #include "traces/reader.hpp"
 #include "traces/segment_file.hpp"
 #include "traces/writer.hpp"
@@ -47,7 +48,11 @@ void FolderWriter::add(const Tape& tape) {
 
 void write_trace(const Trace& trace, const fs::path& folder) {
   FolderWriter writer(folder, trace.catalog);
-  for (const Tape& tape : trace.tapes) writer.add(tape);
+  ProgressMeter meter("writing", trace.tapes.size(), "tapes");
+  for (const Tape& tape : trace.tapes) {
+    writer.add(tape);
+    meter.advance();
+  }
   writer.keep();
 }
 

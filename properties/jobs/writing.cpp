@@ -7,6 +7,7 @@
 #include "properties/jobs/dumps.hpp"
 #include "properties/jobs/recording.hpp"
 #include "traces/folder_writer.hpp"
+#include "traces/progress_meter.hpp"
 
 namespace ranktape::jobs {
 
@@ -19,6 +20,7 @@ std::vector<Truth> write_scenario(const Scenario& scenario, const std::filesyste
     is_silent ? write_dumps(generated.trace, folder) : write_trace(generated.trace, folder);
     return generated.truths;
   }
+  ProgressMeter meter("generating", scenario.job.ranks(), "ranks");
   Catalog catalog;
   Recording recording(scenario, catalog);
   FolderWriter writer(folder, catalog);
@@ -27,6 +29,7 @@ std::vector<Truth> write_scenario(const Scenario& scenario, const std::filesyste
     Tape tape = recording.label_of(rank);
     tape.events = recording.events_of(rank);
     writer.add(tape);
+    meter.advance();
   }
   writer.keep();
   return recording.truths();

@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cstdlib>
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "replay/gpu/unavailable.hpp"
@@ -62,18 +63,30 @@ void take_address(std::string_view text, Post& post) {
   post.port = *port;
 }
 
+// Returns the first launcher that has started this process, or null.
+const Launcher* take_task(std::span<const Launcher> launchers, Post& post) {
+  const auto launcher = std::ranges::find_if(launchers, [](const Launcher& each) {
+    return !setting(each.task).empty() && !setting(each.tasks).empty();
+  });
+  if (launcher == launchers.end()) return nullptr;
+  post.tasks = number_set(launcher->tasks, 1, kTasksMax);
+  post.task = number_set(launcher->task, 0, post.tasks - 1);
+  return &*launcher;
+}
+
 }  // namespace
+
+Post find_batch_task() {
+  Post post;
+  take_task(std::span(kLaunchers).subspan(1), post);
+  return post;
+}
 
 Post find_post(const std::string& rendezvous) {
   Post post;
   if (!rendezvous.empty()) take_address(rendezvous, post);
-  const auto* launcher = std::ranges::find_if(kLaunchers, [](const Launcher& each) {
-    return !setting(each.task).empty() && !setting(each.tasks).empty();
-  });
-  if (launcher == kLaunchers.end()) return post;
-  post.tasks = number_set(launcher->tasks, 1, kTasksMax);
-  post.task = number_set(launcher->task, 0, post.tasks - 1);
-  if (post.tasks == 1 || !post.host.empty()) return post;
+  const Launcher* launcher = take_task(kLaunchers, post);
+  if (launcher == nullptr || post.tasks == 1 || !post.host.empty()) return post;
 
   post.host = setting("MASTER_ADDR");
   if (post.host.empty() || setting("MASTER_PORT").empty()) {

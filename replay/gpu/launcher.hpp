@@ -15,6 +15,10 @@ struct Post {
   std::uint16_t port = 0;
 };
 
+// Only the task and their number, and only from mpirun or srun: RANK is also set in the shells of
+// many clusters. Throws GpuReplayUnavailable.
+Post find_batch_task();
+
 // `rendezvous` is HOST:PORT, or empty. Throws GpuReplayUnavailable.
 Post find_post(const std::string& rendezvous);
 

@@ -13,6 +13,7 @@
 #include "replay/shrink/pieces.hpp"
 #include "replay/shrink/suspects.hpp"
 #include "sim/cheapest_scheduler.hpp"
+#include "traces/progress_meter.hpp"
 
 namespace ranktape {
 namespace {
@@ -142,6 +143,7 @@ class Shrinker {
   bool accept(Tapes tapes, const Ranks& origins) {
     if (work_ >= allowance_) return false;
     work_ += kWorkOfAnyCheck + count_events(tapes);
+    meter_.advance();
     std::swap(trace_.tapes, tapes);
     const Report report = check_trace(trace_, options_);
     const bool is_kept = keeps_finding(report, origins);
@@ -289,6 +291,7 @@ class Shrinker {
   bool keeps_advice_ = true;
   std::uint64_t allowance_;
   std::uint64_t work_ = 0;
+  ProgressMeter meter_{"shrinking", 0, "tries"};
 };
 
 }  // namespace

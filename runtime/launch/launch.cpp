@@ -17,6 +17,7 @@
 #include "runtime/launch/scratch.hpp"
 #include "runtime/launch/trace_folder.hpp"
 #include "runtime/launch/virtual_watch.hpp"
+#include "traces/progress_meter.hpp"
 
 namespace ranktape {
 namespace {
@@ -84,7 +85,9 @@ class Launch {
       say(error.what());
       return error.code() == std::errc::no_such_file_or_directory ? 127 : 126;
     }
+    hide_progress();
     supervise();
+    show_progress();
     return conclude();
   }
 

@@ -6,13 +6,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <ctime>
 #include <iostream>
 #include <sstream>
 
 #include "check/text_page.hpp"
 #include "check/words.hpp"
+#include "traces/progress_meter.hpp"
 
 namespace ranktape {
 namespace {
@@ -24,15 +24,9 @@ constexpr auto kLogIntervalMin = 1s;
 constexpr auto kLogIntervalMax = 64s;
 constexpr winsize kUsualSize{.ws_row = 24, .ws_col = 80};
 
-bool can_redraw() {
-  const char* terminal = std::getenv("TERM");
-  return isatty(STDERR_FILENO) != 0 &&
-         (terminal == nullptr || std::string_view(terminal) != "dumb");
-}
-
 }  // namespace
 
-StatusDisplay::StatusDisplay() : is_terminal_(can_redraw()) {}
+StatusDisplay::StatusDisplay() : is_terminal_(can_redraw(STDERR_FILENO)) { hide_progress(); }
 
 void StatusDisplay::show(const Status& status, bool is_last) {
   if (is_terminal_) {
