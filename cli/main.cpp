@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 #include <array>
+#include <csignal>
 #include <iostream>
 #include <map>
 
@@ -55,10 +56,19 @@ int run(int count, char** arguments) {
   return kBadUsage;
 }
 
+// Past a file-size limit, a write then fails with its cause. Jobs are started with a clear mask.
+void block_file_size_signal() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGXFSZ);
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
+}
+
 }  // namespace
 }  // namespace ranktape::cli
 
 int main(int count, char** arguments) {
+  ranktape::cli::block_file_size_signal();
   ranktape::show_progress();
   try {
     const int status = ranktape::cli::run(count, arguments);

@@ -4,7 +4,7 @@ ranktape_library(traces_events SOURCES catalog.cpp codec.cpp hash.cpp job.cpp na
 target_sources(traces_events PRIVATE injection.cpp)
 target_include_directories(traces_events SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 
-ranktape_library(traces_writer SOURCES mapped_segment.cpp writer.cpp USES traces_events)
+ranktape_library(traces_writer SOURCES mapped_segment.cpp warning.cpp writer.cpp USES traces_events)
 
 ranktape_library(traces SOURCES folder_writer.cpp json_lines.cpp reader.cpp segment_file.cpp
                                 columns.cpp preface.cpp tape_files.cpp trace_builder.cpp

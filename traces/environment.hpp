@@ -7,6 +7,8 @@ namespace ranktape::environment {
 inline constexpr const char* kTrace = "RANKTAPE_TRACE";
 // The id of the launcher's own tape, in decimal.
 inline constexpr const char* kLauncher = "RANKTAPE_LAUNCHER";
+// The file that lets one process of the job warn that the trace cannot be written.
+inline constexpr const char* kTicket = "RANKTAPE_TICKET";
 // Set by --no-fingerprints.
 inline constexpr const char* kNoFingerprints = "RANKTAPE_NO_FINGERPRINTS";
 // Under `ranktape sim`: how many virtual GPUs there are, the seed, and the coordinator's socket.

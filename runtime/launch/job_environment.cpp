@@ -20,17 +20,7 @@ fs::path parts_folder(const fs::path& scratch) {
   return scratch / "parts";
 }
 
-}  // namespace
-
-std::vector<std::string> job_environment(const JobSettings& settings) {
-  std::map<std::string, std::string> variables;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    const std::size_t equals = text.find('=');
-    if (equals != std::string_view::npos)
-      variables.emplace(text.substr(0, equals), text.substr(equals + 1));
-  }
-
+void add_ranktape(const JobSettings& settings, std::map<std::string, std::string>& variables) {
   const fs::path parts = parts_folder(settings.scratch);
   const auto prepend = [&](const char* name, const char* part) {
     if (!fs::exists(parts / part)) {
@@ -61,10 +51,24 @@ std::vector<std::string> job_environment(const JobSettings& settings) {
   if (!settings.trace.empty()) {
     prepend("LD_PRELOAD", "libranktape_record.so");  // in front: it forwards to the next library
     variables[environment::kTrace] = settings.trace;
+    variables[environment::kTicket] = settings.ticket;
     variables[environment::kLauncher] = std::to_string(settings.launcher);
     if (!settings.takes_fingerprints)
       variables.insert_or_assign(environment::kNoFingerprints, std::string("1"));
   }
+}
+
+}  // namespace
+
+std::vector<std::string> job_environment(const JobSettings& settings) {
+  std::map<std::string, std::string> variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::size_t equals = text.find('=');
+    if (equals != std::string_view::npos)
+      variables.emplace(text.substr(0, equals), text.substr(equals + 1));
+  }
+  if (settings.gpus > 0 || !settings.trace.empty()) add_ranktape(settings, variables);
 
   std::vector<std::string> entries;
   entries.reserve(variables.size());

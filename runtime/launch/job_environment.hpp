@@ -10,7 +10,8 @@ namespace ranktape {
 
 struct JobSettings {
   std::filesystem::path scratch;
-  std::filesystem::path trace;  // empty: do not record
+  std::filesystem::path trace;   // empty: do not record
+  std::filesystem::path ticket;  // see traces/warning.hpp
   std::uint64_t launcher = 0;
   std::uint32_t gpus = 0;  // 0: the machine's own
   std::uint64_t seed = 0;

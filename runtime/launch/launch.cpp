@@ -18,6 +18,7 @@
 #include "runtime/launch/trace_folder.hpp"
 #include "runtime/launch/virtual_watch.hpp"
 #include "traces/progress_meter.hpp"
+#include "traces/reader.hpp"
 
 namespace ranktape {
 namespace {
@@ -61,11 +62,12 @@ class Launch {
   int run() {
     const bool had_folder = access(options_.output.c_str(), F_OK) == 0;
     open_trace();
-    const fs::path socket = scratch_.path() / "coordinator";
+    const fs::path socket = scratch() / "coordinator";
     if (is_virtual()) virtual_watch_.emplace(coordinator_.emplace(socket, schedule_));
     const std::vector<std::string> environment = job_environment(
-        {.scratch = scratch_.path(),
+        {.scratch = scratch(),
          .trace = trace_ ? fs::absolute(trace_->spool()) : fs::path(),
+         .ticket = trace_ ? trace_->ticket() : fs::path(),
          .launcher = trace_ ? trace_->launcher_id() : 0,
          .gpus = options_.virtual_gpus,
          .seed = schedule_.seed,
@@ -93,7 +95,8 @@ class Launch {
 
  private:
   bool is_virtual() const { return options_.virtual_gpus > 0; }
-  fs::path injection_mark() const { return scratch_.path() / "injected"; }
+  fs::path scratch() const { return scratch_ ? scratch_->path() : fs::path(); }
+  fs::path injection_mark() const { return scratch() / "injected"; }
 
   void open_trace() {
     Process launcher = describe_this_process();
@@ -102,10 +105,11 @@ class Launch {
     launcher.seed = schedule_.seed;
     if (is_virtual()) launcher.schedule = to_string(schedule_);
     try {
+      scratch_.emplace();
       const fs::path folder = prepare_trace_folder(options_.output);
       fs::path spool = folder;
-      if (is_on_network(folder)) fs::create_directory(spool = scratch_.path() / "tapes");
-      trace_.emplace(folder, spool, launcher);
+      if (is_on_network(folder)) fs::create_directory(spool = scratch() / "tapes");
+      trace_.emplace(folder, spool, launcher, scratch() / "ticket");
     } catch (const std::system_error& error) {
       if (is_virtual()) throw;
       say(fmt::format("the job runs without being recorded: {}", error.what()));
@@ -157,7 +161,7 @@ class Launch {
   }
 
   void look_for_faults() {
-    Follower* follower = follower_ ? &*follower_ : nullptr;
+    Follower* follower = follower_ && !trace_->is_behind() ? &*follower_ : nullptr;
     if (virtual_watch_ && options_.injection && access(injection_mark().c_str(), F_OK) == 0) {
       virtual_watch_->expect_losses();
     }
@@ -228,13 +232,14 @@ class Launch {
 
     trace_->watch_writers();
     note(end);
-    if (!trace_->close()) {
-      scratch_.keep();
-      say("some tapes could not be copied, and remain in " + trace_->spool().string());
-    }
+    const bool is_copied = trace_->close();
     follower_.reset();  // its copy of the trace is large
     const Verdict verdict = options_.checks ? check() : Verdict::clean;
     std::cerr << "trace:    " + printable(trace_->path().string()) + "\n";
+    if (!is_copied) {
+      scratch_->keep();
+      std::cerr << "the rest: " + printable(trace_->spool().string()) + " (not copied)\n";
+    }
     if (coordinator_) {
       const CoordinatorStatus status = coordinator_->status();
       const bool is_good_day = schedule_.rules == rules_of_seed(0);
@@ -254,21 +259,23 @@ class Launch {
     return exit_status_of(is_clean ? Verdict::clean : Verdict::inconclusive);
   }
 
-  Verdict check() const {
+  Verdict check() {
     try {
-      const Report report = check_trace(read_own_tapes(trace_->path()));
+      const Report report = check_trace(read_tapes(trace_->files()));
       print(report);
       return report.verdict;
+    } catch (const fs::filesystem_error& error) {
+      trace_->complain(error);
     } catch (const std::exception& error) {
       say(fmt::format("cannot check the trace: {}", error.what()));
-      return Verdict::inconclusive;
     }
+    return Verdict::inconclusive;
   }
 
   const LaunchOptions& options_;
   const Schedule schedule_;
   SignalQueue signals_;
-  Scratch scratch_;
+  std::optional<Scratch> scratch_;
   std::optional<TraceFolder> trace_;
   std::optional<Follower> follower_;
   std::optional<Coordinator> coordinator_;

@@ -35,7 +35,8 @@ Scratch::Scratch() {
       return;
     }
   }
-  throw std::system_error(errno, std::generic_category(), "cannot make a temporary folder");
+  throw std::system_error(errno, std::generic_category(),
+                          "cannot make a folder in $TMPDIR, /tmp or /dev/shm");
 }
 
 Scratch::~Scratch() {

@@ -7,13 +7,14 @@
 #include <algorithm>
 #include <cstdlib>
 #include <ctime>
-#include <iostream>
+#include <fstream>
 
 #include "check/words.hpp"
 #include "runtime/launch/process_tree.hpp"
 #include "runtime/launch/sight/lookout.hpp"
 #include "traces/reader.hpp"
 #include "traces/segment_file.hpp"
+#include "traces/warning.hpp"
 
 namespace ranktape {
 namespace {
@@ -29,7 +30,7 @@ bool make_private_folder(fs::path folder) {
   std::error_code error;
   if (folder.has_parent_path()) fs::create_directories(folder.parent_path(), error);
   if (mkdir(folder.c_str(), 0700) == 0) return true;
-  const int cause = errno == EEXIST ? ENOTDIR : errno;
+  const int cause = error ? error.value() : errno == EEXIST ? ENOTDIR : errno;
   if (fs::is_directory(folder, error)) return false;
   throw std::system_error(cause, std::generic_category(), "cannot make " + folder.string());
 }
@@ -45,6 +46,14 @@ bool holds_earlier_run(const fs::path& folder) {
     if (has_ended(read_trace({file}).tapes.front(), host)) return true;
   }
   return !files.empty() && !has_launcher;
+}
+
+// A snapshot that stays behind would pass for the tape of a process that was killed, or is stuck.
+void mark_as_incomplete(const fs::path& copy) {
+  const std::uint64_t word = segment::LastWord{segment::LastWord::kGaveUp, now_us() / 1000}.pack();
+  std::fstream(copy, std::ios::in | std::ios::out | std::ios::binary)
+      .seekp(offsetof(segment::Header, last_word))
+      .write(reinterpret_cast<const char*>(&word), sizeof word);
 }
 
 }  // namespace
@@ -80,8 +89,6 @@ std::vector<fs::path> own_tapes(const fs::path& folder) {
   return files;
 }
 
-Trace read_own_tapes(const fs::path& folder) { return read_tapes(own_tapes(folder)); }
-
 bool shows_end(const Tape& tape) {
   const bool is_launcher = tape.process.role == Role::launcher;
   return std::any_of(tape.events.rbegin(), tape.events.rend(), [&](const Event& event) {
@@ -95,13 +102,15 @@ bool has_ended(const Tape& tape, const std::string& this_host) {
          (process.host == this_host && !is_running(static_cast<pid_t>(process.pid)));
 }
 
-TraceFolder::TraceFolder(fs::path folder, fs::path spool, const Process& launcher)
+TraceFolder::TraceFolder(fs::path folder, fs::path spool, const Process& launcher, fs::path ticket)
     : folder_(std::move(folder)),
       spool_(std::move(spool)),
+      ticket_(std::move(ticket)),
       host_(launcher.host),
       tape_(std::make_unique<TapeWriter>(spool_, launcher, catalog_)),
       id_(tape_->id()) {
   writers_[id_].pid = static_cast<pid_t>(launcher.pid);
+  if (!std::ofstream(ticket_)) ticket_.clear();
 }
 
 TraceFolder::~TraceFolder() = default;
@@ -114,10 +123,24 @@ std::vector<pid_t> TraceFolder::running_writers() const {
   return pids;
 }
 
+std::vector<fs::path> TraceFolder::files() const {
+  if (spool_ == folder_) return own_tapes(folder_);
+  std::vector<fs::path> files = own_tapes(spool_);
+  std::error_code error;
+  if (!fs::is_directory(folder_, error)) return files;
+  for (fs::path& copy : own_tapes(folder_)) {
+    if (!fs::exists(spool_ / copy.filename(), error)) files.push_back(std::move(copy));
+  }
+  return files;
+}
+
 void TraceFolder::note(EventBody event) {
   try {
-    if (tape_) tape_->append({0, now_us(), std::move(event)});
+    if (tape_ && !has_given_up_) tape_->append({0, now_us(), std::move(event)});
   } catch (const std::exception& error) {
+    // Later events would mislead: without its JobStop, a rank that we ended looks killed.
+    has_given_up_ = true;
+    tape_->set_last_word(segment::LastWord::kGaveUp);
     complain(error);
   }
 }
@@ -164,25 +187,37 @@ void TraceFolder::note_sighting(const std::optional<Sighting>& sighting) {
 
 void TraceFolder::seal() {
   find_segments();
-  const bool is_spooled = spool_ != folder_;
+  bool is_done = true;
   for (auto& [id, writer] : writers_) {
-    for (auto at = writer.unsealed.begin(); at != writer.unsealed.end();) {
-      const fs::path& file = at->second;
-      const fs::path copy = folder_ / file.filename();
-      const bool is_finished = writer.is_gone || std::next(at) != writer.unsealed.end();
-      try {
-        // A sealed copy of an open segment is a snapshot of it, written in one piece.
-        if ((is_finished || is_spooled) && !seal_segment(file, copy) && is_finished && is_spooled) {
-          fs::copy_file(file, copy, fs::copy_options::overwrite_existing);
-        }
-        if (is_finished && is_spooled) fs::remove(file);
-        at = is_finished ? writer.unsealed.erase(at) : std::next(at);
-      } catch (const std::exception& error) {
-        complain(error);
-        ++at;
+    if (id != id_) is_done &= seal_tape(writer);
+  }
+  // Ours comes last, since it says that a process is gone, whose tape must then be whole.
+  is_done &= seal_tape(writers_[id_]);
+  is_behind_ = !is_done && spool_ != folder_;
+}
+
+bool TraceFolder::seal_tape(Writer& writer) {
+  const bool is_spooled = spool_ != folder_;
+  bool is_done = true;
+  for (auto at = writer.unsealed.begin(); at != writer.unsealed.end();) {
+    const fs::path& file = at->second;
+    const fs::path copy = folder_ / file.filename();
+    const bool is_finished = writer.is_gone || std::next(at) != writer.unsealed.end();
+    try {
+      // A sealed copy of an open segment is a snapshot of it, written in one piece.
+      if ((is_finished || is_spooled) && !seal_segment(file, copy) && is_finished && is_spooled) {
+        fs::copy_file(file, copy, fs::copy_options::overwrite_existing);
       }
+      if (is_finished && is_spooled) fs::remove(file);
+      at = is_finished ? writer.unsealed.erase(at) : std::next(at);
+    } catch (const std::exception& error) {
+      if (is_spooled) mark_as_incomplete(copy);
+      complain(error);
+      is_done = false;
+      ++at;
     }
   }
+  return is_done;
 }
 
 bool TraceFolder::close() {
@@ -232,8 +267,8 @@ void TraceFolder::adopt(const fs::path& file) {
 }
 
 void TraceFolder::complain(const std::exception& error) {
-  if (std::exchange(has_complained_, true)) return;
-  std::cerr << "ranktape: the trace may be incomplete: " << printable(error.what()) << "\n";
+  if (std::exchange(has_complained_, true) || !take_ticket(ticket_.c_str())) return;
+  warn("the trace may be incomplete: " + printable(error.what()));
 }
 
 }  // namespace ranktape

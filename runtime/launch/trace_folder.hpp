@@ -25,7 +25,6 @@ std::filesystem::path prepare_trace_folder(const std::filesystem::path& requeste
 
 // The tapes in the folder itself. Its subfolders may hold other runs.
 std::vector<std::filesystem::path> own_tapes(const std::filesystem::path& folder);
-Trace read_own_tapes(const std::filesystem::path& folder);
 
 // Whether the tape holds its job's end, for a launcher's, or else its process's exit.
 bool shows_end(const Tape& tape);
@@ -35,16 +34,23 @@ bool has_ended(const Tape& tape, const std::string& this_host);
 class TraceFolder {
  public:
   // Processes write to `spool`. If that is not `folder`, their tapes are copied from it.
-  // Throws std::system_error if it cannot write.
-  TraceFolder(std::filesystem::path folder, std::filesystem::path spool, const Process& launcher);
+  // It makes the `ticket` of traces/warning.hpp. Throws std::system_error if it cannot write.
+  TraceFolder(std::filesystem::path folder, std::filesystem::path spool, const Process& launcher,
+              std::filesystem::path ticket = {});
   ~TraceFolder();
 
   const std::filesystem::path& path() const { return folder_; }
   const std::filesystem::path& spool() const { return spool_; }
+  const std::filesystem::path& ticket() const { return ticket_; }
   std::uint64_t launcher_id() const { return id_; }
   std::vector<pid_t> running_writers() const;
+  // The segments in the folder, and those that only the spool holds whole.
+  std::vector<std::filesystem::path> files() const;
+  // Whether the latest copying failed, so that the folder shows an earlier moment of the job.
+  bool is_behind() const { return is_behind_; }
 
-  // None of these throws. Trouble is reported once, on standard error.
+  // None of these throws. Trouble is reported once for the whole job, on standard error.
+  void complain(const std::exception& error);
   void note(EventBody event);
   // Cheap: finds new tapes, sights the processes that are quiet or crashing, and notes those that
   // have gone.
@@ -69,12 +75,13 @@ class TraceFolder {
 
   void follow_tapes();
   void note_sighting(const std::optional<Sighting>& sighting);
+  bool seal_tape(Writer& writer);
   void find_segments();
   void adopt(const std::filesystem::path& file);
-  void complain(const std::exception& error);
 
   std::filesystem::path folder_;
   std::filesystem::path spool_;
+  std::filesystem::path ticket_;
   std::string host_;
   Catalog catalog_;
   std::unique_ptr<TapeWriter> tape_;
@@ -82,6 +89,8 @@ class TraceFolder {
   std::set<std::filesystem::path> seen_;
   std::map<std::uint64_t, Writer> writers_;  // of this launch, on this host
   bool has_complained_ = false;
+  bool has_given_up_ = false;  // on its own tape
+  bool is_behind_ = false;
   std::optional<std::chrono::steady_clock::time_point> grown_at_;  // unless quiet since
   bool has_gone_quiet_ = false;
   bool is_stopping_ = false;

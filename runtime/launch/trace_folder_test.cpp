@@ -1,6 +1,8 @@
 #include "runtime/launch/trace_folder.hpp"
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 
 #include <thread>
 
@@ -9,6 +11,7 @@
 #include "runtime/launch/sight/tape_tail.hpp"
 #include "traces/reader.hpp"
 #include "traces/segment_file.hpp"
+#include "traces/warning.hpp"
 
 namespace ranktape {
 namespace {
@@ -71,6 +74,63 @@ TEST_F(TraceFolders, ASpooledTapeShowsInTheFolderWhileItGrows) {
   EXPECT_TRUE(trace.close());
   EXPECT_TRUE(fs::is_empty(spool));
   EXPECT_EQ(read_trace({folder}).tapes.front().events.at(0).as<ProcessGone>()->tape, writer.id());
+}
+
+TEST_F(TraceFolders, ACopyThatFallsBehindSaysSoUntilItCatchesUp) {
+  TraceFolder trace(folder, spool, launcher);
+  TapeWriter writer(spool, worker_of(trace), catalog);
+  writer.append({0, 0, GroupStart{}});
+  trace.seal();
+  writer.append({0, 0, GroupEnd{}});
+  std::vector<fs::path> obstacles;
+  for (const fs::path& copy : own_tapes(folder)) {
+    if (!is_launcher_file(copy)) obstacles.emplace_back(copy.string() + ".partial");
+  }
+  fs::create_directory(obstacles.at(0));
+
+  testing::internal::CaptureStderr();
+  for (int round = 0; round < 3; ++round) trace.seal();
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              testing::MatchesRegex("ranktape: the trace may be incomplete: [^\n]*\n"));
+  EXPECT_TRUE(trace.is_behind());
+  EXPECT_NE(read_trace({folder}).tapes.back().loss, "");
+  EXPECT_EQ(read_tapes(trace.files()).tapes.back().events.size(), 2U);
+
+  fs::remove(obstacles.at(0));
+  trace.seal();
+  EXPECT_FALSE(trace.is_behind());
+  EXPECT_EQ(read_trace({folder}).tapes.back().loss, "");
+  EXPECT_EQ(read_trace({folder}).tapes.back().events.size(), 2U);
+}
+
+TEST_F(TraceFolders, TheSpoolKeepsWhatAVanishedFolderCannotTake) {
+  TraceFolder trace(folder, spool, launcher, scratch.path() / "ticket");
+  Process worker = worker_of(trace);
+  worker.pid = kNoSuchPid;
+  TapeWriter(spool, worker, catalog).append({0, 0, Exit{}});
+  fs::remove_all(folder);
+  ASSERT_TRUE(take_ticket(trace.ticket().c_str()));
+
+  testing::internal::CaptureStderr();
+  EXPECT_FALSE(trace.close());
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "") << "another process has warned";
+  const Trace kept = read_tapes(trace.files());
+  ASSERT_EQ(kept.tapes.size(), 2U);
+  EXPECT_TRUE(shows_end(kept.tapes.back()));
+}
+
+TEST_F(TraceFolders, TheLaunchersTapeHasNoHoles) {
+  TraceFolder trace(folder, folder, launcher);
+  rlimit before{};
+  getrlimit(RLIMIT_FSIZE, &before);
+  const rlimit tight{50'000, before.rlim_max};
+  setrlimit(RLIMIT_FSIZE, &tight);
+  trace.note(JobStop{StopReason::fault, std::string(60'000, 'x')});
+  setrlimit(RLIMIT_FSIZE, &before);
+  trace.note(JobEnd{});
+  const Tape tape = read_trace({folder}).tapes.front();
+  EXPECT_TRUE(tape.events.empty());
+  EXPECT_NE(tape.loss, "");
 }
 
 TEST_F(TraceFolders, LaunchersShareAFolderOnlyWhileTheJobRuns) {

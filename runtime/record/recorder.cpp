@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
@@ -10,9 +11,11 @@
 #include <exception>
 #include <mutex>
 #include <string>
+#include <system_error>
 
 #include "runtime/record/recorder_exit.hpp"
 #include "traces/environment.hpp"
+#include "traces/warning.hpp"
 #include "traces/writer.hpp"
 
 namespace ranktape::recorder {
@@ -28,6 +31,7 @@ thread_local ThreadState this_thread;
 
 struct State {
   std::string folder;
+  std::string ticket;
   std::atomic<bool> is_active = false;
   std::atomic<std::uint32_t> fork_count = 0;
   std::atomic<TapeWriter*> writer = nullptr;
@@ -77,6 +81,7 @@ State& state() {
     const char* folder = std::getenv(environment::kTrace);
     if (folder != nullptr && *folder != '\0') {
       made->folder = folder;
+      if (const char* ticket = std::getenv(environment::kTicket)) made->ticket = ticket;
       made->is_active = true;
       pthread_atfork([] { state().mutex.lock(); }, [] { state().mutex.unlock(); },
                      restart_in_child);
@@ -86,11 +91,15 @@ State& state() {
   return *instance;
 }
 
-void stop_locked(std::string_view reason) noexcept {
+// What the folder does to one process, it is likely to do to all. Only the first says so.
+void stop_locked(std::string_view reason, bool is_folders_doing = false) noexcept {
   if (!state().is_active.exchange(false)) return;
   if (TapeWriter* writer = state().writer) writer->set_last_word(segment::LastWord::kGaveUp);
-  std::fprintf(stderr, "ranktape: process %d is no longer recorded, and goes on: %.*s\n", getpid(),
-               static_cast<int>(reason.size()), reason.data());
+  if (is_folders_doing && !take_ticket(state().ticket.c_str())) return;
+  std::array<char, 4096> text{};
+  std::snprintf(text.data(), text.size(), "process %d is no longer recorded, and goes on: %.*s",
+                getpid(), static_cast<int>(reason.size()), reason.data());
+  warn(text.data());
 }
 
 TapeWriter& writer_locked() {
@@ -132,6 +141,8 @@ std::optional<EventIndex> append(EventBody body) noexcept {
   const Lock lock;
   try {
     if (is_active()) return writer_locked().append({thread_id_locked(), now_us(), std::move(body)});
+  } catch (const std::system_error& error) {
+    stop_locked(error.what(), true);
   } catch (const std::exception& error) {
     stop_locked(error.what());
   }
