@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "check/words.hpp"
 #include "traces/hash.hpp"
 #include "traces/long/long_trace.hpp"
 
@@ -130,6 +131,12 @@ class LongCheck::Run {
       if (is_wider) report = judge_finals();
     }
     if (report.findings.empty()) check_.cleared_.insert(unproven_.begin(), unproven_.end());
+    if (variants_left_ > 0 && report.verdict != Verdict::faulty) {
+      report.notices.push_back(
+          count_of(variants_left_, "step") +
+          " of this long trace differ from others only in sizes and addresses: their calls agree, "
+          "but were not searched for races; `ranktape check --thorough` does that");
+    }
     if (has_suspected_error_ && report.verdict != Verdict::faulty) {
       report.unknowns.emplace_back(
           "a part of this long trace looks faulty by itself, but not beside its end; "
@@ -145,25 +152,39 @@ class LongCheck::Run {
     std::uint64_t key = 0;
   };
 
-  // The epochs that do something new, or do it after something new.
-  std::vector<Novelty> novelties_of(const Attempt& attempt) const {
+  // The epochs that do something new, or do it after something new. Without `minds_sizes`, new
+  // sizes count only where partners disagree on them.
+  std::vector<Novelty> novelties_of(const Attempt& attempt, bool minds_sizes) const {
     const std::size_t context = context_of(attempt);
     std::vector<Novelty> found;
     std::unordered_set<std::uint64_t> seen;
     for (std::size_t at = 0; at + 1 < attempt.epochs.size(); ++at) {
-      std::uint64_t key = 0;
+      const bool is_exact = minds_sizes || attempt.epochs[at].conduct.discord != 0;
+      std::uint64_t key = is_exact ? 1 : 0;
       for (std::size_t each = at - std::min(at, context); each <= at; ++each) {
-        key = hash_mix(key, attempt.epochs[each].behaviour);
+        const Conduct& conduct = attempt.epochs[each].conduct;
+        key = hash_mix(key, is_exact ? conduct.exact : conduct.form);
       }
       if (!check_.cleared_.contains(key) && seen.insert(key).second) found.push_back({at, key});
     }
     return found;
   }
 
+  std::vector<Novelty> choose_epochs(const Attempt& attempt) {
+    std::vector<Novelty> forms = novelties_of(attempt, false);
+    if (!options_.looks_for_escapes) return forms;
+    std::vector<Novelty> variants = novelties_of(attempt, true);
+    Selection all(attempt);
+    for (const Novelty& each : variants) all.add(each.epoch);
+    if (all.events() <= budget_.variants) return variants;
+    variants_left_ += variants.size() - std::min(variants.size(), forms.size());
+    return forms;
+  }
+
   // Checks the new epochs in parts, but for those that fit beside the anchors.
   void look_through(std::size_t number) {
     const Attempt& attempt = source_.attempts()[number];
-    const std::vector<Novelty> novelties = novelties_of(attempt);
+    const std::vector<Novelty> novelties = choose_epochs(attempt);
     Selection all = finals_[number];
     for (const Novelty& each : novelties) all.add(each.epoch);
     // One part would hold much of the same, where single epochs are that large.
@@ -265,6 +286,7 @@ class LongCheck::Run {
   std::vector<Selection> finals_;        // by attempt
   std::vector<std::uint64_t> unproven_;  // the keys of new epochs among them
   std::set<std::tuple<std::string, std::string, std::uint32_t>> suspects_;  // code, file, line
+  std::size_t variants_left_ = 0;
   bool has_suspected_error_ = false;
   bool has_certain_error_ = false;
 };

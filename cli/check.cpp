@@ -15,6 +15,7 @@ Action add_check(CLI::App& command) {
     bool as_json = false;
     bool is_strict = false;
     bool is_whole = false;
+    CheckBudget budget;
   };
   const auto options = std::make_shared<Options>();
   command.footer(
@@ -26,13 +27,16 @@ Action add_check(CLI::App& command) {
       ->required();
   command.add_flag("--json", options->as_json, "Print the report as JSON");
   command.add_flag("--strict", options->is_strict, "Also flag what NCCL merely does not promise");
+  command.add_flag_callback(
+      "--thorough", [options] { options->budget.variants = ~std::uint64_t{0}; },
+      "In a long trace, also search for races the steps that differ only in sizes");
   command.add_flag("--whole", options->is_whole,
                    "Hold all of a long trace in memory, and check every repeat of a step");
   return [options] {
     const std::vector<std::filesystem::path> paths(options->paths.begin(), options->paths.end());
     const CheckOptions rules = options->is_strict ? CheckOptions::strict() : CheckOptions{};
     const Report report = !options->is_whole && holds_tapes(paths)
-                              ? LongCheck().run(find_tapes(paths), rules)
+                              ? LongCheck(options->budget).run(find_tapes(paths), rules)
                               : check_trace(open_evidence(paths), rules);
     return print_report(report, paths, options->as_json);
   };

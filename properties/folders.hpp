@@ -1,11 +1,11 @@
 // Generated traces on disk, for the properties that need files.
 #pragma once
 
-#include <rapidcheck.h>
-
+#include <cerrno>
 #include <cstdlib>
 #include <filesystem>
 #include <string>
+#include <system_error>
 
 #include "traces/writer.hpp"
 
@@ -14,7 +14,9 @@ namespace ranktape::jobs {
 struct Folder {
   std::string path = std::filesystem::temp_directory_path() / "ranktape-properties-XXXXXX";
 
-  Folder() { RC_ASSERT(mkdtemp(path.data()) != nullptr); }
+  Folder() {
+    if (mkdtemp(path.data()) == nullptr) throw std::system_error(errno, std::generic_category());
+  }
   ~Folder() {
     std::error_code ignored;
     std::filesystem::remove_all(path, ignored);

@@ -1,6 +1,4 @@
 // Traces that are checked in parts, or have lost their oldest segments, against the whole.
-#include <map>
-
 #include "check/long_check.hpp"
 #include "properties/folders.hpp"
 #include "properties/suite.hpp"
@@ -17,7 +15,7 @@ namespace fs = std::filesystem;
 constexpr int kRanksMax = 6;
 constexpr std::size_t kSegmentBytes = 8192;
 // A few steps of such jobs.
-constexpr CheckBudget kTight{.whole = 0, .part = 1000, .explanation = 4000};
+constexpr CheckBudget kTight{.whole = 0, .part = 1000, .variants = 0, .explanation = 4000};
 
 Generated long_job(const Wanted& wanted) {
   Scenario scenario = *scenarios(wanted);
@@ -44,6 +42,12 @@ std::string gist_of(const Report& report) {
   return gist;
 }
 
+Report check_in_parts(const Trace& trace, CheckBudget budget) {
+  const Folder folder;
+  write_in_small_segments(trace, folder.path);
+  return LongCheck(budget).run(find_tapes({folder.path}), {});
+}
+
 // Up to so many eighths of each rank's segments, and never its last.
 void drop_oldest(const std::string& folder, std::uint64_t eighths, Random& random) {
   for (const TapeFiles& tape : find_tapes({folder}).tapes) {
@@ -66,13 +70,70 @@ TEST(LongTraces, CheckingInPartsFindsWhatCheckingTheWholeDoes) {
     write_in_small_segments(made.trace, folder.path, kSegmentBytes);
     LongCheck check(kTight);
     const Report in_parts = check.run(find_tapes({folder.path}), {});
-    assert_is_right(in_parts, made.truths);
     RC_ASSERT(gist_of(in_parts) == gist_of(check_trace(made.trace)));
+    assert_is_right(in_parts, made.truths);
     RC_ASSERT(gist_of(check.run(find_tapes({folder.path}), {})) == gist_of(in_parts));
     held += events_in(check.trace());
     all += events_in(made.trace);
   }));
   EXPECT_LT(held, all * 2 / 3) << "most of these traces must really be cut";
+}
+
+TEST(LongTraces, ADeadlockThatWasEscapedIsFoundThoughItsCallsCompleteMuchLater) {
+  const Generated made = generate({{.client = Client::native,
+                                    .steps = 30,
+                                    .steps_per_sync = 16,
+                                    .has_data_group = true,
+                                    .overlaps_metrics = true,
+                                    .seed = 2276989155883551110U},
+                                   {{FaultKind::deadlock, 16209488560383541201U}}});
+  EXPECT_EQ(check_in_parts(made.trace, kTight).findings.at(0).code, "deadlock");
+}
+
+// One all_reduce a step, whose size is new each time. Rank 1 has `slip` more at the middle step.
+Trace job_of_changing_sizes(std::uint64_t slip, std::uint64_t overlap = 0) {
+  constexpr std::uint64_t kSteps = 400;
+  Trace trace;
+  for (std::int32_t rank = 0; rank < 3; ++rank) {
+    Tape& tape = trace.tapes.emplace_back(Tape{rank + 1U, {.rank = rank, .world_size = 3}});
+    const auto add = [&](EventBody body) { return tape.events.push_back({0, 1, std::move(body)}); };
+    add(CommCreate{.comm = 1, .key = 1, .size = 3, .rank = rank, .device = rank});
+    add(Return{});
+    for (const StreamId stream : {1, 2}) add(StreamCreate{stream, rank});
+    for (std::uint64_t step = 0; step < kSteps; ++step) {
+      const bool is_odd_one = rank == 1 && step == kSteps / 2;
+      const std::uint64_t count = 100 + step + (is_odd_one ? slip : 0);
+      const std::uint64_t beyond = 4096 + count * sizeof(float) - (is_odd_one ? overlap : 0);
+      add(Call{1,
+               1,
+               {Function::all_reduce, DataType::float32, Reduction::sum, kNoPeer, 0, count},
+               4096,
+               4096});
+      add(Copy{2, Memory::pinned, Memory::device, true, 8, 1, beyond});
+      add(Synchronize{Target::device, static_cast<std::uint32_t>(rank)});
+      add(Return{});
+    }
+    add(Exit{});
+  }
+  return trace;
+}
+
+TEST(LongTraces, SizesAreComparedInStepsThatAreNotPlayed) {
+  const Report agreeing = check_in_parts(job_of_changing_sizes(0), kTight);
+  EXPECT_EQ(agreeing.verdict, Verdict::clean);
+  EXPECT_NE(agreeing.notices.at(0).find("--thorough"), std::string::npos);
+  const Trace trace = job_of_changing_sizes(1);
+  const Report differing = check_in_parts(trace, kTight);
+  EXPECT_EQ(differing.findings.at(0).culprits, Ranks{1});
+  EXPECT_EQ(gist_of(differing), gist_of(check_trace(trace)));
+}
+
+TEST(LongTraces, AThoroughCheckFindsARaceThatNeedsOneStepsSizes) {
+  CheckBudget thorough = kTight;
+  thorough.variants = ~std::uint64_t{0};
+  EXPECT_TRUE(check_in_parts(job_of_changing_sizes(0), thorough).notices.empty());
+  EXPECT_EQ(check_in_parts(job_of_changing_sizes(0, 4), thorough).findings.at(0).code,
+            "buffer-race");
 }
 
 TEST(LongTraces, AWitnessFromAPartReplaysOnTheWhole) {

@@ -9,7 +9,7 @@ ranktape_library(traces_writer SOURCES mapped_segment.cpp warning.cpp writer.cpp
 ranktape_library(traces SOURCES folder_writer.cpp json_lines.cpp reader.cpp segment_file.cpp
                                 columns.cpp preface.cpp tape_files.cpp trace_builder.cpp
                                 long/abridger.cpp long/dropping.cpp long/epochs.cpp
-                                long/long_trace.cpp long/survey.cpp
+                                long/long_trace.cpp long/sizes.cpp long/survey.cpp
                  USES traces_writer ${ZSTD_LIBRARY} nlohmann_json::nlohmann_json)
 
 target_sources(traces PRIVATE progress_meter.cpp)

@@ -16,9 +16,10 @@ Preface::Preface(std::string_view bytes) {
       if (decoder.get<std::uint8_t>() == Identity::kKind) identity_ = event;
     } else if (kind < segment::kRestatedKind) {
       const auto id = decoder.get<std::uint32_t>();
-      if (id != 0) definitions_[id] = {record, kind, decoder.rest()};
+      if (id != 0) definitions_.push_back({record, kind, decoder.rest(), id});
     }
   }
+  std::ranges::stable_sort(definitions_, {}, &Entry::id);
 }
 
 std::optional<Process> Preface::process() const {

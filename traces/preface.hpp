@@ -1,10 +1,11 @@
 // The records of a segment that are no events, decoded only when asked for.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string_view>
-#include <unordered_map>
+#include <vector>
 
 #include "traces/codec.hpp"
 #include "traces/trace.hpp"
@@ -18,6 +19,7 @@ class Preface {
     std::string_view record;
     std::uint8_t kind = 0;
     std::string_view fields;
+    std::uint32_t id = 0;
   };
 
   // The bytes must outlive it.
@@ -30,8 +32,9 @@ class Preface {
   // Null unless the segment defines that number as this kind of thing.
   template <class T>
   const Entry* find(Ref<T> ref) const {
-    const auto found = definitions_.find(ref.id);
-    return found != definitions_.end() && found->second.kind == T::kKind ? &found->second : nullptr;
+    const auto found = std::ranges::lower_bound(definitions_, ref.id, {}, &Entry::id);
+    const bool is_there = found != definitions_.end() && found->id == ref.id;
+    return is_there && found->kind == T::kKind ? &*found : nullptr;
   }
 
   // An empty one if there is none. Its references are the segment's.
@@ -45,7 +48,7 @@ class Preface {
  private:
   Entry process_;
   std::string_view identity_;
-  std::unordered_map<std::uint32_t, Entry> definitions_;
+  std::vector<Entry> definitions_;  // by id
 };
 
 // Whether a definition's bytes mean the same on any tape.

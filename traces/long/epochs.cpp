@@ -40,7 +40,9 @@ class Ledger {
         line.balance += piece.balance;
       }
       line.events += (at + 1 < pieces.size() ? pieces[at + 1].begin : survey.events) - piece.begin;
-      line.behaviour += hash_mix(files.id, piece.behaviour);
+      line.conduct.exact += hash_mix(files.id, piece.conduct.exact);
+      line.conduct.form += hash_mix(files.id, piece.conduct.form);
+      line.conduct.discord += piece.conduct.discord;
     }
     if (!survey.samples.empty()) shares_.resize(lines_.size());
     for (const SampleShare& sample : survey.samples) {
@@ -67,7 +69,9 @@ class Ledger {
       }
       Epoch& epoch = epochs.back();
       epoch.events += line.events;
-      epoch.behaviour = hash_mix(epoch.behaviour, line.behaviour);
+      epoch.conduct = {hash_mix(epoch.conduct.exact, line.conduct.exact),
+                       hash_mix(epoch.conduct.form, line.conduct.form),
+                       epoch.conduct.discord + line.conduct.discord};
       epoch.sampled |= line.sampled;
       epoch.differing = 0;
       for (std::size_t model = 0; model < kModels && !shares_.empty(); ++model) {
@@ -84,7 +88,7 @@ class Ledger {
     std::uint64_t tapes = 0;
     std::uint64_t balance = 0;
     std::uint64_t events = 0;
-    std::uint64_t behaviour = 0;
+    Conduct conduct;
     std::uint8_t sampled = 0;
   };
 

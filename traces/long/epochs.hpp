@@ -14,9 +14,9 @@
 namespace ranktape {
 
 struct Epoch {
-  std::uint64_t cut = 0;        // at which it begins
-  std::uint64_t events = 0;     // on all tapes
-  std::uint64_t behaviour = 0;  // equal if each rank does the same, incidental events apart
+  std::uint64_t cut = 0;     // at which it begins
+  std::uint64_t events = 0;  // on all tapes
+  Conduct conduct;           // of all tapes
   // A bit for each model, by its number modulo 8.
   std::uint8_t sampled = 0;
   std::uint8_t differing = 0;

@@ -22,6 +22,20 @@ std::vector<std::pair<std::uint64_t, std::uint64_t>> cuts_around(const Attempt& 
   return pairs;
 }
 
+// Completions are noted late, so those of a part's last calls lie beyond its end.
+void complete_calls(Tape& tape) {
+  std::vector<bool> is_open(tape.events.size());
+  for (EventIndex index = 0; index < is_open.size(); ++index) {
+    const auto* call = tape.events[index].as<Call>();
+    const auto* complete = tape.events[index].as<Complete>();
+    is_open[index] = call != nullptr && call->stream != 0;
+    if (complete != nullptr && complete->call < index) is_open[complete->call] = false;
+  }
+  for (EventIndex index = 0; index < is_open.size(); ++index) {
+    if (is_open[index]) tape.events.push_back({0, tape.events.back().time_us, Complete{index}});
+  }
+}
+
 }  // namespace
 
 LongTrace::LongTrace(TraceFiles files, std::uint64_t events_min)
@@ -117,6 +131,7 @@ void LongTrace::read_member(const TapeFiles& files, std::vector<Stretch> stretch
     chain.give_up(error);
   }
   splices_[files.id] = abridger.splices();
+  if (is_part) complete_calls(tape);
   if (!is_part) tape.loss = chain.loss();
   if (!is_part && chain.last_word()) tape.events.push_back(*chain.last_word());
   TraceBuilder::apply_gap(tape, 0);

@@ -1,68 +1,13 @@
 #include "traces/long/survey.hpp"
 
 #include <algorithm>
-#include <map>
 
 #include "traces/hash.hpp"
 #include "traces/long/routine.hpp"
-#include "traces/preface.hpp"
+#include "traces/long/sizes.hpp"
 
 namespace ranktape {
 namespace {
-
-// What a call adds to the balance. The members' shares of a collective cancel round their ring,
-// and a send cancels its receive. This only finds cuts: the machine decides what was paired.
-class Scales {
- public:
-  void add(const CommCreate& made) {
-    const std::uint64_t key = hash_of(made.key, made.size, made.backend);
-    comms_[made.comm] = {hash_of(key, repeats_[hash_of(key, made.rank)]++), made.size, made.rank};
-  }
-  void add(const CommSplit& made) {
-    const std::uint64_t parent = comms_[made.parent].key;
-    const std::uint64_t ordinal = repeats_[hash_of(parent, made.parent)]++;
-    if (made.comm != 0) comms_[made.comm].key = hash_of(parent, ordinal, made.color);
-  }
-  void add(const CommShrink& made) {
-    std::uint64_t key = comms_[made.parent].key;
-    for (const std::int32_t rank : made.excluded) key += hash_of(rank);
-    comms_[made.comm].key = hash_of(key, repeats_[hash_of(key, made.parent)]++);
-  }
-  void add(const CommBound& bound) {
-    comms_[bound.comm].size = bound.size;
-    comms_[bound.comm].rank = bound.rank;
-  }
-
-  std::int32_t size_of(CommId comm) { return comms_[comm].size; }
-
-  std::uint64_t weight_of(const Tally& tally) {
-    const Comm& comm = comms_[tally.id];
-    switch (tally.what) {
-      case Counted::collectives:
-        return tally.count *
-               ring_share(comm.key, comm.rank,
-                          comm.rank + std::int64_t{1} < comm.size ? comm.rank + 1 : 0);
-      case Counted::sends: return tally.count * hash_of(comm.key, comm.rank, tally.peer, tally.tag);
-      case Counted::receives:
-        return -tally.count * hash_of(comm.key, tally.peer, comm.rank, tally.tag);
-      default: return 0;
-    }
-  }
-
-  static std::uint64_t ring_share(std::uint64_t key, std::int32_t own, std::int32_t next) {
-    return hash_of(key, own) - hash_of(key, next);
-  }
-
- private:
-  struct Comm {
-    std::uint64_t key = 0;
-    std::int32_t size = 0;
-    std::int32_t rank = 0;
-  };
-
-  std::map<CommId, Comm> comms_;
-  std::map<std::uint64_t, std::uint64_t> repeats_;
-};
 
 class Surveyor {
  public:
@@ -86,7 +31,7 @@ class Surveyor {
     effects_.assign(cursor.shapes().size(), {});
     run(columns.sequence);
     survey_.events += columns.sequence.size();
-    survey_.pieces.back().behaviour = sums_.behaviour;
+    survey_.pieces.back().conduct = sums_.conduct;
     survey_.calls = sums_.calls;
     survey_.completions = sums_.completions;
     return !is_over_;
@@ -104,15 +49,16 @@ class Surveyor {
     kAlways = kUnprepared | kLasting | kTick | kTarget | kSample,
   };
   struct Effect {
-    std::uint64_t factor = 1;  // of the behaviour so far; with no term, it changes nothing
+    std::uint64_t factor = 1;  // of the hashes so far; with no terms, it changes nothing
     std::uint64_t term = 0;
     std::uint64_t weight = 0;
+    Sizes::Parts parts;
     std::int16_t depth = 0;
     std::uint8_t calls = 0;
     std::uint8_t flags = kUnprepared;
   };
   struct Sums {
-    std::uint64_t behaviour = 0;
+    Conduct conduct;
     std::uint64_t balance = 0;
     std::uint64_t calls = 0;
     std::uint64_t completions = 0;
@@ -135,7 +81,12 @@ class Surveyor {
         sums = sums_;
         watched = watched_flags();
       }
-      sums.behaviour = sums.behaviour * effect.factor + effect.term;
+      Conduct& conduct = sums.conduct;
+      conduct.exact = conduct.exact * effect.factor + effect.term;
+      conduct.form = conduct.form * effect.factor + effect.parts.form;
+      if (effect.parts.channel != 0) {
+        conduct.discord += effect.parts.weight * sizes_.take_turn(effect.parts.channel);
+      }
       sums.balance += effect.weight;
       sums.calls += effect.calls;
       sums.depth += effect.depth;
@@ -162,8 +113,8 @@ class Surveyor {
     sums_.depth = 0;
     const std::uint64_t number = ticks_ / ruler_.stride;
     next_cut_ = (number + 1) * ruler_.stride;
-    survey_.pieces.back().behaviour = std::exchange(sums_.behaviour, 0);
-    survey_.pieces.push_back({number, index, sums_.balance, 0, sums_.calls});
+    survey_.pieces.back().conduct = std::exchange(sums_.conduct, {});
+    survey_.pieces.push_back({number, index, sums_.balance, {}, sums_.calls});
     is_over_ = survey_.has_too_many_pieces = survey_.pieces.size() > pieces_max_;
   }
 
@@ -171,7 +122,8 @@ class Surveyor {
     Effect effect{.flags = 0};
     if (habit_of(shape.kind) != Habit::incidental) {
       effect.term = hash_text(shape.record);
-      effect.factor = hash_of(effect.term) | 1U;
+      effect.parts = sizes_.parts_of(shape, *preface_);
+      effect.factor = hash_of(effect.parts.form) | 1U;
     }
     switch (shape.kind) {
       case Call::kKind: weigh(*shape.decode().as<Call>(), effect); break;
@@ -241,14 +193,15 @@ class Surveyor {
     const std::vector<std::int32_t> members = preface_->decode(join.definition).members;
     const auto own = std::find(members.begin(), members.end(), rank_);
     if (own == members.end()) return;
-    const std::int32_t next = std::next(own) == members.end() ? members.front() : *std::next(own);
-    group_shares_[join.group] = Scales::ring_share(hash_text(entry->fields), rank_, next);
+    groups_.add(join.group, hash_text(entry->fields), static_cast<std::int32_t>(members.size()),
+                static_cast<std::int32_t>(own - members.begin()));
   }
 
   void take_omission(const Omitted& omitted) {
     for (const Tally& tally : omitted.tallies) {
       sums_.balance += scales_.weight_of(tally);
       ticks_ += ticks_in(tally);
+      sizes_.skip(tally);
       if (!is_call(tally)) continue;
       sums_.calls += tally.count;
       sums_.completions += tally.count;
@@ -266,8 +219,8 @@ class Surveyor {
     }
     const Sample& sample = latest_sample_.second;
     if (sample.subject != Subject::parameters) return;
-    asked_.push_back(
-        {index, {survey_.pieces.size() - 1, sample.model, group_shares_[sample.group]}});
+    const std::uint64_t share = groups_.weight_of({Counted::collectives, sample.group, 0, 0, 1});
+    asked_.push_back({index, {survey_.pieces.size() - 1, sample.model, share}});
   }
 
   void take_answer(const Shape& shape, EventIndex target) {
@@ -287,9 +240,10 @@ class Surveyor {
   std::size_t pieces_max_;
   TapeSurvey& survey_;
   Scales scales_;
+  Scales groups_;
+  Sizes sizes_{scales_, groups_};
   std::int32_t rank_ = 0;
   std::int32_t world_size_ = 0;
-  std::map<std::uint32_t, std::uint64_t> group_shares_;
   std::vector<Asked> asked_;
   std::size_t answered_ = 0;
   std::pair<std::string, Sample> latest_sample_;

@@ -20,13 +20,20 @@ struct Ruler {
   bool operator==(const Ruler&) const = default;
 };
 
+// Hashes of a stretch's events, but for the incidental ones.
+struct Conduct {
+  std::uint64_t exact = 0;
+  std::uint64_t form = 0;     // without sizes and addresses
+  std::uint64_t discord = 0;  // over all tapes, these add up to 0 if partners agree on their sizes
+};
+
 // From one cut of a tape to its next.
 struct Piece {
   std::uint64_t cut = 0;
   EventIndex begin = 0;
   // Of the calls before it. Over all tapes, these add up to 0 if every call has its partners.
   std::uint64_t balance = 0;
-  std::uint64_t behaviour = 0;  // a hash of its events, but for the incidental ones
+  Conduct conduct;
   std::uint64_t calls_before = 0;
 };
 
