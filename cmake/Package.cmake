@@ -21,3 +21,4 @@ install(EXPORT ranktape NAMESPACE ranktape:: FILE ranktape-targets.cmake
 write_basic_package_version_file(ranktape-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES cmake/ranktape-config.cmake ${PROJECT_BINARY_DIR}/ranktape-config-version.cmake
         DESTINATION ${package_dir} COMPONENT development)
+install(FILES LICENSE NOTICE DESTINATION share/doc/ranktape)

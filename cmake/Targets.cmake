@@ -44,6 +44,8 @@ function(ranktape_preload name)
   add_library(${name} SHARED ${ARG_SOURCES})
   ranktape_expose_folder(${name} PRIVATE)
   target_link_libraries(${name} PRIVATE ranktape_options ${ARG_USES} ${CMAKE_DL_LIBS})
+  # Unused parts of that runtime would also ask for a newer glibc than the rest needs.
+  target_link_options(${name} PRIVATE LINKER:--gc-sections)
   target_link_options(${name} PRIVATE -static-libstdc++ -static-libgcc LINKER:-z,defs
                       LINKER:-z,nodelete LINKER:--exclude-libs,ALL
                       LINKER:--version-script=${exports})
