@@ -6,6 +6,7 @@ ranktape_library(
           sight/remote_process.cpp sight/tape_tail.cpp
   USES check coordinator ${LIBDW_LIBRARIES})
 target_sources(launch PRIVATE status_display.cpp watch.cpp)
+target_sources(launch PRIVATE installation.cpp)
 target_compile_definitions(launch PRIVATE RANKTAPE_PARTS_DIR="${RANKTAPE_PARTS_DIR}")
 
 ranktape_test(launch_test SOURCES trace_folder_test.cpp USES launch)

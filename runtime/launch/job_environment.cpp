@@ -5,6 +5,7 @@
 #include <map>
 #include <stdexcept>
 
+#include "runtime/launch/installation.hpp"
 #include "traces/environment.hpp"
 
 namespace ranktape {
@@ -12,29 +13,30 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path parts_folder(const fs::path& scratch) {
-  fs::path parts = fs::canonical("/proc/self/exe").parent_path().parent_path() / RANKTAPE_PARTS_DIR;
-  // LD_PRELOAD has no way to quote these.
-  if (parts.string().find_first_of(" :") == std::string::npos) return parts;
-  fs::create_directory_symlink(parts, scratch / "parts");
-  return scratch / "parts";
+// LD_PRELOAD has no way to quote a space or a colon, nor PYTHONPATH a colon.
+fs::path plainly_named(const fs::path& folder, const fs::path& link) {
+  if (folder.string().find_first_of(" :") == std::string::npos) return folder;
+  fs::create_directory_symlink(folder, link);
+  return link;
 }
 
 void add_ranktape(const JobSettings& settings, std::map<std::string, std::string>& variables) {
-  const fs::path parts = parts_folder(settings.scratch);
-  const auto prepend = [&](const char* name, const char* part) {
-    if (!fs::exists(parts / part)) {
-      throw std::runtime_error((parts / part).string() + " is missing; install ranktape again");
+  const Installation installed = find_installation();
+  const fs::path libraries = plainly_named(installed.libraries, settings.scratch / "parts");
+  const auto prepend = [&](const char* name, const fs::path& part) {
+    if (!fs::exists(part)) {
+      throw std::runtime_error(part.string() + " is missing; install ranktape again");
     }
     std::string& value = variables[name];
-    value = (parts / part).string() + (value.empty() ? "" : ":") + value;
+    value = part.string() + (value.empty() ? "" : ":") + value;
   };
-  prepend("PYTHONPATH", "python/ranktape/_boot");
+  prepend("PYTHONPATH", plainly_named(installed.package, settings.scratch / "package") / "_boot");
   if (settings.gpus > 0) {
-    prepend("LD_PRELOAD", "libranktape_virtual.so");
+    prepend("LD_PRELOAD", libraries / "libranktape_virtual.so");
     variables[environment::kGpus] = std::to_string(settings.gpus);
     variables[environment::kSeed] = std::to_string(settings.seed);
     variables[environment::kCoordinator] = settings.coordinator;
+    variables["RANKTAPE_OBSTACLE"] = settings.scratch / kObstacleFile;
     variables[environment::kSchedule] = settings.schedule;
     for (const auto& [name, is_set] : {std::pair(environment::kHostile, settings.is_hostile),
                                        std::pair(environment::kNoRaces, !settings.finds_races)}) {
@@ -49,7 +51,8 @@ void add_ranktape(const JobSettings& settings, std::map<std::string, std::string
     variables.erase("CUDA_VISIBLE_DEVICES");  // it chose among this machine's GPUs, not ours
   }
   if (!settings.trace.empty()) {
-    prepend("LD_PRELOAD", "libranktape_record.so");  // in front: it forwards to the next library
+    // In front: it forwards to the next library.
+    prepend("LD_PRELOAD", libraries / "libranktape_record.so");
     variables[environment::kTrace] = settings.trace;
     variables[environment::kTicket] = settings.ticket;
     variables[environment::kLauncher] = std::to_string(settings.launcher);

@@ -8,6 +8,9 @@
 
 namespace ranktape {
 
+// In the scratch folder. A rank that cannot use virtual GPUs at all writes a line of advice there.
+inline constexpr const char* kObstacleFile = "obstacle";
+
 struct JobSettings {
   std::filesystem::path scratch;
   std::filesystem::path trace;   // empty: do not record

@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..__main__ import IN_WHEEL
+
 StrPath = str | os.PathLike[str]
 
 _VERDICT_STATUSES = (0, 1, 3)
@@ -36,6 +38,8 @@ def find_command() -> str:
         if found := shutil.which(chosen):
             return os.path.abspath(found)
         raise CommandError(f"RANKTAPE_COMMAND is {chosen!r}, which is no program")
+    if os.access(IN_WHEEL, os.X_OK):
+        return IN_WHEEL
     # CMake installs this package as PREFIX/lib/ranktape/python/ranktape.
     beside = os.path.normpath(os.path.join(os.path.dirname(__file__), "../../../../../bin"))
     is_in_prefix = Path(__file__).match("lib/ranktape/python/ranktape/api/*")

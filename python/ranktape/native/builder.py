@@ -123,16 +123,17 @@ def _python(function: str, recipe: Recipe, *arguments: object) -> list[str]:
     """The command that calls a function of this file in a new process."""
     if not os.path.basename(sys.executable or "").startswith("python"):
         raise Unavailable(f"{sys.executable!r} is no Python to build it with")
-    code = f"import sys; from {__name__} import {function}; {function}(*sys.argv[1:])"
+    # This ranktape, but none of its neighbours, which may include another PyTorch.
+    code = f"import sys; sys.path[:0] = [{str(PIECES.parent.parent)!r}]; import ranktape; "
+    code += f"del sys.path[0]; from {__name__} import {function}; {function}(*sys.argv[1:])"
     return [sys.executable, "-c", code, recipe.name, *map(str, arguments)]
 
 
 def _environment() -> dict[str, str]:
-    """Finds this ranktape and this PyTorch, and is no part of the recorded job."""
+    """Finds this PyTorch, and is no part of the recorded job."""
     kept = {
         name: value
         for name, value in os.environ.items()
         if name != "LD_PRELOAD" and not name.startswith("RANKTAPE_")
     }
-    path = [str(PIECES.parent.parent), *map(os.path.abspath, sys.path[1:])]
-    return {**kept, "PYTHONPATH": os.pathsep.join(path)}
+    return {**kept, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path[1:]))}
