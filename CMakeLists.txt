@@ -8,13 +8,15 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 foreach(folder traces kernels sim check replay properties/jobs runtime/record runtime/virtual
-               runtime/launch cli python)
+               runtime/launch runtime/doctor cli python)
   add_subdirectory(${folder})
   ranktape_add_to_product(${folder})
 endforeach()
 
 if(NOT SKBUILD) # the wheel is for Python alone
   include(cmake/Package.cmake)
+elseif(EXISTS "${RANKTAPE_NOTICES}") # from tools/pack_wheel.py
+  install(DIRECTORY ${RANKTAPE_NOTICES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses/third-party)
 endif()
 
 if(RANKTAPE_TESTS)

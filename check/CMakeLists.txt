@@ -20,7 +20,7 @@ target_sources(check PRIVATE buffer_races.cpp open_waits.cpp race_report.cpp str
 target_sources(check PRIVATE imported.cpp imported_hangs.cpp standings.cpp)
 # What `diff`, `explain` and `watch` print.
 target_sources(check PRIVATE course.cpp course_pair.cpp diff.cpp explain.cpp status.cpp
-                             text_page.cpp)
+                             spelling.cpp text_page.cpp)
 ranktape_test(output_test SOURCES diff_test.cpp render_test.cpp status_test.cpp USES check)
 
 # Each page of docs/codes becomes a string in explain.cpp.

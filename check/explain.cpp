@@ -4,12 +4,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
-#include <numeric>
 #include <stdexcept>
 #include <vector>
 
 #include "check/render.hpp"
+#include "check/spelling.hpp"
 #include "check/text_page.hpp"
 
 namespace ranktape {
@@ -34,39 +33,6 @@ std::vector<std::string_view> lines_of(std::string_view text) {
   return lines;
 }
 
-std::size_t edits_between(std::string_view one, std::string_view other) {
-  std::vector<std::size_t> row(other.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : one) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t column = 1; column < row.size(); ++column) {
-      const std::size_t replaced = diagonal + (letter == other[column - 1] ? 0 : 1);
-      diagonal = row[column];
-      row[column] = std::min({replaced, row[column] + 1, row[column - 1] + 1});
-    }
-  }
-  return row.back();
-}
-
-// The nearest spelling, or else the codes that contain it.
-std::vector<std::string_view> suggestions_for(std::string_view typed) {
-  std::string word;
-  for (const unsigned char c : typed) word += c == '_' ? '-' : static_cast<char>(std::tolower(c));
-  std::vector<std::string_view> containing;
-  const CodePage* nearest = kPages;
-  for (const CodePage& page : kPages) {
-    if (page.code.find(word) != std::string::npos || word.find(page.code) != std::string::npos) {
-      containing.push_back(page.code);
-    }
-    if (edits_between(word, page.code) < edits_between(word, nearest->code)) nearest = &page;
-  }
-  constexpr std::size_t kLettersPerEdit = 3;
-  if (containing.empty() && edits_between(word, nearest->code) * kLettersPerEdit <= word.size()) {
-    return {nearest->code};
-  }
-  return containing;
-}
-
 }  // namespace
 
 std::string list_codes() {
@@ -81,7 +47,9 @@ std::string explain_code(std::string_view code, bool has_colour) {
   const auto* page = std::find_if(std::begin(kPages), std::end(kPages),
                                   [&](const CodePage& each) { return each.code == code; });
   if (page == std::end(kPages)) {
-    const std::vector<std::string_view> near = suggestions_for(code);
+    std::vector<std::string> codes;
+    for (const CodePage& each : kPages) codes.emplace_back(each.code);
+    const std::vector<std::string> near = names_like(code, codes);
     throw std::invalid_argument(
         fmt::format("no finding has the code '{}'; {}", code,
                     near.empty() ? "`ranktape explain` lists the codes"

@@ -3,6 +3,8 @@ add_executable(ranktape check.cpp command.cpp diff.cpp explain.cpp main.cpp reco
 target_sources(ranktape PRIVATE replay_gpu.cpp)
 target_sources(ranktape PRIVATE generate.cpp)
 target_link_libraries(ranktape PRIVATE jobs)
+target_sources(ranktape PRIVATE doctor.cpp mistyped.cpp)
+target_link_libraries(ranktape PRIVATE doctor)
 ranktape_expose_folder(ranktape PRIVATE)
 target_link_libraries(ranktape PRIVATE launch replay traces_import CLI11::CLI11)
 # Optimising the option parser takes most of the build, and gains nothing.
@@ -15,6 +17,7 @@ list(JOIN hot_libraries "," hot_libraries)
 target_link_options(ranktape PRIVATE "LINKER:--whole-archive,${hot_libraries},--no-whole-archive")
 set_target_properties(ranktape PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_dependencies(ranktape ranktape_record ranktape_virtual)
+set_target_properties(ranktape PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON) # for CMAKE_PREFIX_PATH
 install(TARGETS ranktape RUNTIME DESTINATION bin)
 
 target_sources(ranktape PRIVATE export.cpp replay_cuts.cpp shrink.cpp)

@@ -29,6 +29,7 @@ Action add_shrink(CLI::App& command);
 Action add_export(CLI::App& command);
 Action add_generate(CLI::App& command);
 Action add_explain(CLI::App& command);
+Action add_doctor(CLI::App& command);
 
 // Prints the report on standard output, and returns its exit status.
 int print_report(const Report& report, const std::vector<std::filesystem::path>& paths,

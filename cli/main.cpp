@@ -6,6 +6,7 @@
 
 #include "check/words.hpp"
 #include "cli/command.hpp"
+#include "cli/mistyped.hpp"
 #include "traces/progress_meter.hpp"
 
 namespace ranktape::cli {
@@ -30,6 +31,7 @@ constexpr std::array kCommands{
     Command{"generate", "Write the tapes of a made-up job, with a known fault or none",
             add_generate},
     Command{"explain", "Describe a finding's code: its causes, and what to do", add_explain},
+    Command{"doctor", "Say what will work on this machine, and how to mend the rest", add_doctor},
 };
 
 int run(int count, char** arguments) {
@@ -47,8 +49,9 @@ int run(int count, char** arguments) {
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     const auto chosen = app.get_subcommands();
-    std::cerr << "ranktape: " << printable(error.what()) << "; see ranktape "
-              << (chosen.empty() ? "" : chosen.front()->get_name() + " ") << "--help\n";
+    std::cerr << "ranktape: " << printable(describe_mistyped(app).value_or(error.what()))
+              << "; see ranktape " << (chosen.empty() ? "" : chosen.front()->get_name() + " ")
+              << "--help\n";
     return kBadUsage;
   }
   if (!app.get_subcommands().empty()) return actions.at(app.get_subcommands().front())();

@@ -17,7 +17,9 @@ class Child {
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
 
+  pid_t pid() const { return pid_; }
   bool has_ended();
+  bool has_succeeded() const { return status_ == 0; }
   // Once it has: "exited with status 1", "was ended by signal 9 (Killed)".
   std::string ending() const;
 

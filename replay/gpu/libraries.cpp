@@ -51,15 +51,19 @@ std::vector<fs::path> library_folders() {
   if (!folders.empty()) return folders;
 
   folders.emplace_back();
+  const auto add_wheels = [&](const fs::path& packages) {
+    for (const char* wheel : {"cu13", "cuda_runtime", "nccl"}) {
+      folders.push_back(packages / "nvidia" / wheel / "lib");
+    }
+  };
+  std::error_code error;
+  // Our own wheel has the command in PACKAGES/ranktape/_built/bin.
+  const fs::path built = fs::read_symlink("/proc/self/exe", error).parent_path().parent_path();
+  if (built.filename() == "_built") add_wheels(built.parent_path().parent_path());
   for (const fs::path& prefix : python_prefixes()) {
-    std::error_code error;
     for (const fs::path& python : fs::directory_iterator(prefix / "lib", error)) {
       if (!python.filename().string().starts_with("python3")) continue;
-      for (const char* packages : {"site-packages", "dist-packages"}) {
-        for (const char* wheel : {"cu13", "cuda_runtime", "nccl"}) {
-          folders.push_back(python / packages / "nvidia" / wheel / "lib");
-        }
-      }
+      for (const char* packages : {"site-packages", "dist-packages"}) add_wheels(python / packages);
     }
   }
   return folders;
@@ -141,6 +145,18 @@ Libraries load_libraries() {
   loaded.check(loaded.ncclGetVersion(&loaded.nccl_version));
   loaded.is_virtual = dlsym(RTLD_DEFAULT, "ranktape_virtual_has_pending") != nullptr;
   return loaded;
+}
+
+int find_nccl_version() {
+  int version = 0;
+  try {
+    make_global("NCCL", "ncclGetVersion", {"libnccl.so.2"});
+    decltype(&ncclGetVersion) get_version = nullptr;
+    bind(get_version, "ncclGetVersion", true);
+    return get_version(&version) == ncclSuccess ? version : 0;
+  } catch (const GpuReplayUnavailable&) {
+    return 0;
+  }
 }
 
 std::string nccl_release(int version) {

@@ -64,6 +64,9 @@ inline constexpr std::chrono::seconds kStartLimit{120};
 // Initialises CUDA, which a forked child then cannot use (I11). Throws GpuReplayUnavailable.
 Libraries load_libraries();
 
+// Of the NCCL that load_libraries would take, also where there is no GPU. 0 if there is none.
+int find_nccl_version();
+
 // "2.28.3" for 22803.
 std::string nccl_release(int version);
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <fstream>
 #include <iostream>
 #include <system_error>
 #include <utility>
@@ -98,6 +99,12 @@ class Launch {
   fs::path scratch() const { return scratch_ ? scratch_->path() : fs::path(); }
   fs::path injection_mark() const { return scratch() / "injected"; }
 
+  std::string obstacle() const {
+    std::string advice;
+    if (is_virtual()) std::getline(std::ifstream(scratch() / kObstacleFile), advice);
+    return advice;
+  }
+
   void open_trace() {
     Process launcher = describe_this_process();
     launcher.role = Role::launcher;
@@ -178,6 +185,7 @@ class Launch {
   bool has_met_limit() const { return virtual_watch_ && virtual_watch_->limit(); }
 
   void act_on(const Report& report) {
+    if (!obstacle().empty()) return end_job();  // no rank is to blame
     const Finding& first = report.findings.front();
     const bool stops = is_virtual() || options_.stops_on_error;
     if (!follower_->has_settled() && (stops || first.may_mend)) {
@@ -234,6 +242,10 @@ class Launch {
     note(end);
     const bool is_copied = trace_->close();
     follower_.reset();  // its copy of the trace is large
+    if (const std::string advice = obstacle(); !advice.empty()) {
+      say("the job failed because " + advice);
+      return job_status != 0 ? job_status : exit_status_of(Verdict::inconclusive);
+    }
     const Verdict verdict = options_.checks ? check() : Verdict::clean;
     std::cerr << "trace:    " + printable(trace_->path().string()) + "\n";
     if (!is_copied) {

@@ -1,19 +1,16 @@
 """Makes PyTorch compute on virtual GPUs, by running its CPU kernels over their memory."""
 
 import os
-import sys
 
 import torch
 
-from . import defaults
-
-_TOLD_CPU_ONLY = "RANKTAPE_TOLD_CPU_ONLY"
+from . import cpu_only, defaults
 
 
 def install() -> None:
     """Call once, right after `import torch`. It does not start CUDA."""
     if torch.version.cuda is None:
-        _tell_cpu_only()
+        cpu_only.install()
         return
     if not hasattr(torch._C, "_dispatch_get_computed_kernel_for_dispatch_key"):
         raise RuntimeError(
@@ -38,13 +35,3 @@ def _refuse_hostile_gpus() -> None:
         "ranktape: PyTorch cannot use the GPUs of `sim --hostile`: its ops run on the host, where "
         "their pointers would fault. Leave out --hostile, which is for native programs."
     )
-
-
-def _tell_cpu_only() -> None:
-    """The job goes on, since one on gloo needs no GPU. Its child processes stay silent."""
-    if _TOLD_CPU_ONLY not in os.environ:
-        os.environ[_TOLD_CPU_ONLY] = "1"
-        sys.stderr.write(
-            f"ranktape: PyTorch {torch.__version__} was built without CUDA and cannot see the "
-            "virtual GPUs; install its ordinary CUDA wheel, which needs no GPU.\n"
-        )
