@@ -12,6 +12,7 @@ RANKTAPE_BUILD names the build folder, and RANKTAPE_TEST_PYTHON the Python that 
 """
 
 import contextlib
+import glob
 import json
 import os
 import shlex
@@ -103,6 +104,19 @@ class Process:
                 if self._mark.encode() in environ.read_bytes():
                     pids.append(int(environ.parent.name))
         return pids
+
+    def shared_memory(self):
+        """The files in /dev/shm that the family has open or mapped. Other tests have theirs."""
+        inodes = set()
+        for pid in self.family():
+            with contextlib.suppress(OSError):
+                maps = Path(f"/proc/{pid}/maps").read_text().splitlines()
+                inodes |= {int(line.split()[4]) for line in maps if " /dev/shm/" in line}
+            for link in glob.glob(f"/proc/{pid}/fd/*"):
+                with contextlib.suppress(OSError):
+                    if os.readlink(link).startswith("/dev/shm/"):
+                        inodes.add(os.stat(link).st_ino)
+        return [Path(entry) for entry in os.scandir("/dev/shm") if entry.inode() in inodes]
 
     def wait(self, timeout=TIMEOUT_SECONDS):
         """Returns the Result. A timeout fails the test."""

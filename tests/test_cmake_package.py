@@ -45,3 +45,15 @@ def test_a_broken_schedule_shrinks_to_two_ranks(ring_test):
     assert output.count("Falsifiable") == 2
     assert "error[deadlock]: ranks 0-1 wait for each other" in output
     assert re.search(r"--> .*ring_test.cpp:\d+", output)
+
+
+def test_the_installed_command_finds_its_parts(run, prefix, program):
+    job = run(prefix / "bin/ranktape", "sim", "--gpus", 3, "--", program("ring"), expect=0)
+    assert "3 of 3 ranks recorded" in job.stderr
+    assert (prefix / "share/doc/ranktape/NOTICE").is_file()
+
+
+def test_missing_libraries_are_named_together(run, root, tmp_path):
+    hidden = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("fmt", "simdjson")]
+    said = run("cmake", "-S", root, "-B", tmp_path, "-G", "Ninja", *hidden, expect=1).stderr
+    assert "sudo apt-get install libfmt-dev libsimdjson-dev\n" in said

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import time
-from pathlib import Path
 
 import pytest
 
@@ -190,14 +189,14 @@ def test_ctrl_c_leaves_nothing_behind_and_blames_nobody(
     start, ranktape_path, program, check, tmp_path_factory, fault
 ):
     scratch = tmp_path_factory.mktemp("t")
-    shared_before = set(Path("/dev/shm").iterdir())
     command = [ranktape_path, "sim", "--gpus", 3, "-o", "trace", "--", program("ring"), fault]
     with start(*command, env={"TMPDIR": scratch}) as job:
         wait_until(lambda: len(list(job.folder.glob("trace/*.tape"))) == 4)
+        shared = job.shared_memory()
         os.killpg(job.pid, signal.SIGINT)
         run = job.wait()
     assert (run.status, run.survivors) == (128 + signal.SIGINT, [])
-    assert set(Path("/dev/shm").iterdir()) <= shared_before
+    assert not any(file.exists() for file in shared)
     assert list(scratch.iterdir()) == []
     report = check(run.folder / "trace")
     assert report["verdict"] == "inconclusive"

@@ -8,7 +8,6 @@ import os
 import re
 import signal
 import time
-from pathlib import Path
 
 import pytest
 
@@ -82,14 +81,14 @@ def test_gloo_gives_the_same_diagnosis(example, check, root, name):
 
 
 def test_ctrl_c_ends_a_torchrun_job(start, ranktape_path, torchrun, programs, check):
-    shared_before = set(Path("/dev/shm").iterdir())
     job = torchrun(2, programs / "endless_training.py")
     with start(ranktape_path, "sim", "--gpus", 2, "-o", "trace", "--", *job) as process:
         while "training" not in process.stdout:
             assert process.is_running(), process.stderr
             time.sleep(0.05)
+        shared = process.shared_memory()
         os.killpg(process.pid, signal.SIGINT)
         run = process.wait()
     assert run.survivors == []
-    assert set(Path("/dev/shm").iterdir()) <= shared_before
+    assert not any(file.exists() for file in shared)
     assert check(run.folder / "trace")["verdict"] == "inconclusive"

@@ -6,7 +6,7 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/ranktape
 venv=$PWD/.venv
 venv_cuda12=$cache/venv-cu12
 
-build_packages=(ca-certificates ccache cmake g++ libbenchmark-dev libbz2-dev libcli11-dev
+build_packages=(ca-certificates ccache cmake g++ libbenchmark-dev libcli11-dev
   libdw-dev libfmt-dev libgmock-dev libgtest-dev libhwy-dev librapidcheck-dev libsimdjson-dev
   libxxhash-dev libzstd-dev ninja-build nlohmann-json3-dev python3-venv zlib1g-dev)
 # shellcheck disable=SC2034  # ./dev passes these to set_up
@@ -15,7 +15,10 @@ lint_packages=(clang-format clang-tidy git)
 fuzz_packages=(clang libclang-rt-dev)
 
 # Names are spelled as in their .dist-info folders.
-venv_wheels=(torch==2.16.0 numpy==2.4.6 pytest==9.2.0 ruff==0.17.8 mypy==2.5.0)
+venv_wheels=(torch==2.16.0 numpy==2.4.6 pytest==9.2.0 pytest_xdist==3.9.0 ruff==0.17.8 mypy==2.5.0
+  auditwheel==6.8.2 patchelf==0.19.3.0 scikit_build_core==1.2.1)
+# What the build needs of those: PyTorch's own choice of NCCL and the CUDA runtime.
+nvidia_wheels=(nvidia_nccl_cu13==2.32.3 nvidia_cuda_runtime==13.2.86)
 venv_cuda12_wheels=(torch==2.10.0 numpy==2.4.6)
 cuda12_wheels=(nvidia_cuda_runtime_cu12==12.8.90)
 cuda13_wheels=(nvidia_cuda_runtime==13.0.96 nvidia_cuda_nvcc==13.0.88 nvidia_cuda_crt==13.0.88
@@ -27,6 +30,9 @@ die() {
   say "dev: $1"
   exit "${2:-1}"
 }
+
+# side_by_side FIRST SECOND [ARG...]: fails if either does. As a pipeline, Ctrl-C reaches both.
+side_by_side() { "$1" >&2 | "${@:2}"; }
 
 # ---- System packages ----
 
@@ -121,8 +127,9 @@ install_wheels() {
 
 # ---- All of it ----
 
-# set_up [MORE_SYSTEM_PACKAGES...]
-set_up() {
+# set_up_for_build [MORE_SYSTEM_PACKAGES...]: announces everything, and leaves the long download of
+# finish_set_up for the caller to run beside the build.
+set_up_for_build() {
   local packages plan=() needs_venv='' needs_cuda12='' needs_cuda13=''
   mapfile -t packages < <(missing_packages "${build_packages[@]}" "$@")
   if ! venv_has_wheels "$venv" "${venv_wheels[@]}"; then
@@ -149,9 +156,19 @@ set_up() {
     apt_as_root install -qq -y --no-install-recommends "${packages[@]}" >/dev/null
   fi
   create_venv "$venv"
-  [[ -z $needs_venv ]] || install_wheels "$venv" "${venv_wheels[@]}"
+  [[ -z $needs_venv ]] || install_wheels "$venv" "${nvidia_wheels[@]}"
   [[ -z $needs_cuda12 ]] || install_wheels "$venv" --target="$venv/cuda12" "${cuda12_wheels[@]}"
   [[ -z $needs_cuda13 ]] || install_wheels "$venv" --target="$venv/cuda13" "${cuda13_wheels[@]}"
+}
+
+finish_set_up() {
+  venv_has_wheels "$venv" "${venv_wheels[@]}" || install_wheels "$venv" "${venv_wheels[@]}"
+}
+
+# set_up [MORE_SYSTEM_PACKAGES...]
+set_up() {
+  set_up_for_build "$@"
+  finish_set_up
 }
 
 set_up_cuda12() {
