@@ -168,6 +168,11 @@ Report check_trace(const Trace& trace, const CheckOptions& options) {
   }
   note_unfired_injections(trace, report);
   describe_source(trace.source, report);
+  for (const Tape& tape : trace.tapes) {
+    if (tape.process.role != Role::launcher || tape.loss.empty()) continue;
+    report.has_loss = true;
+    report.unknowns.push_back("the launcher's tape stops short: " + tape.loss);
+  }
   report.has_loss |= !trace.unreadable.empty();
   report.unknowns.insert(report.unknowns.end(), trace.unreadable.begin(), trace.unreadable.end());
   report.conclude();

@@ -9,3 +9,4 @@ ranktape_test(jobs_test SOURCES detection_test.cpp files_test.cpp regressions_te
               USES job_generators replay replay_shrink traces_import)
 
 ranktape_test(long_test SOURCES long_test.cpp USES job_generators replay)
+ranktape_test(damage_test SOURCES damage_test.cpp USES job_generators)
