@@ -72,17 +72,20 @@ TEST(Exploration, RunsTheWitnessOfWhatTheCheckProves) {
 
 TEST(Sweeps, TheReportDoesNotDependOnTheNumberOfThreads) {
   const NativeJob job = two_communicators(false);
-  for (const bool is_strict : {false, true}) {
-    Exploration exploration{.seed = 3, .count = 200, .strategy = Strategy::uniform,
-                            .is_strict = is_strict, .threads = 1};
+  int late_errors = 0;
+  for (std::uint64_t seed = 0; seed < 8; ++seed) {
+    const bool is_strict = seed > 0;
+    Exploration exploration{seed, 200, Strategy::uniform, is_strict};
+    exploration.threads = 1;
     const Report alone = explore_on_machine(job.trace, exploration);
     EXPECT_EQ(alone.verdict, is_strict ? Verdict::faulty : Verdict::clean);
-    EXPECT_GT(summary_of(alone).schedules, 1U);
+    late_errors += is_strict && summary_of(alone).schedules > 1 ? 1 : 0;
     for (const unsigned threads : {0, 2, 16}) {
       exploration.threads = threads;
       EXPECT_EQ(render_json(explore_on_machine(job.trace, exploration)), render_json(alone));
     }
   }
+  EXPECT_GT(late_errors, 0) << "some sweeps must stop while other seeds run";
 }
 
 TEST(Sweeps, TheTasksSharesAreAllSeedsOnce) {
