@@ -25,4 +25,8 @@ if(RANKTAPE_TESTS)
   target_compile_definitions(record_hooks_test PRIVATE RECORDER="$<TARGET_FILE:ranktape_record>"
                              TEST_PROGRAMS="${CMAKE_CURRENT_BINARY_DIR}/testing")
   add_dependencies(record_hooks_test ranktape_record record_test_programs)
+  # The recorder is linked ahead of the libraries that it forwards to, as if it were preloaded.
+  ranktape_test(survival_test SOURCES survival_test.cpp USES traces nvidia_headers)
+  target_link_options(survival_test PRIVATE LINKER:--no-as-needed)
+  target_link_libraries(survival_test PRIVATE $<TARGET_FILE:ranktape_record> mock_cuda_13 mock_nccl)
 endif()
