@@ -205,6 +205,11 @@ cudaError_t get_address_for_runtime(const char* name, void** function,
 DRIVER_CALLS(DEFINE)
 #undef DEFINE
 
+// NVRTC looks this up with dlsym. It goes on after a refusal, but crashes if the name is absent.
+RANKTAPE_DEVICE_API CUresult cuGetExportTable(const void** /*table*/, const CUuuid* /*id*/) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 RANKTAPE_DEVICE_API cudaError_t cudaGetDriverEntryPoint(const char* name, void** function,
                                                         unsigned long long /*flags*/,
                                                         cudaDriverEntryPointQueryResult* status) {
