@@ -1,5 +1,6 @@
 """PyTorch's CUDA build on virtual GPUs, in one process, held against its CPU."""
 
+import collections
 import json
 import re
 from pathlib import Path
@@ -10,18 +11,53 @@ PROGRAM = Path(__file__).parent / "programs" / "virtual_ops.py"
 PROBES = re.findall(r"^def probe_(\w+)", PROGRAM.read_text(), re.MULTILINE)
 
 
+# A few of each kind. `./dev test-ops` runs them all.
+OPINFO_SAMPLE = """
+    abs add addmm arange argsort bmm cat clamp cumsum div.floor_rounding fft.rfft flip gather
+    index_add index_put linalg.lstsq linalg.vector_norm log_softmax masked_fill max.reduction_with_dim
+    native_layer_norm nn.functional.avg_pool3d nn.functional.batch_norm nn.functional.conv2d
+    nn.functional.cross_entropy nn.functional.embedding nn.functional.gelu nn.functional.rms_norm
+    nonzero remainder scatter_add sum topk unique var_mean where
+""".split()  # noqa: SIM905
+
+
 @pytest.fixture(scope="module")
-def failures(ranktape, job_python):
+def probed(ranktape, job_python):
+    """The probes' run with the kernel in C++, and with the one in Python."""
     settings = ["CUDA_VISIBLE_DEVICES=2,0", "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"]
-    job = ["env", *settings, job_python, PROGRAM]
-    result = ranktape("sim", "--gpus", 3, "--no-check", "--", *job, expect=0)
-    return json.loads(result.stdout)
+    job = ["sim", "--gpus", 3, "--no-check", "-o", "trace", "--", "env", *settings]
+    return [
+        ranktape(*job, job_python, PROGRAM, env={"RANKTAPE_NO_NATIVE": is_python}, expect=0)
+        for is_python in (None, 1)
+    ]
 
 
 @pytest.mark.parametrize("probe", PROBES)
-def test_probe(failures, probe):
-    if failure := failures[f"probe_{probe}"]:
-        pytest.fail(failure, pytrace=False)
+def test_probe(probed, probe):
+    for result, kernel in zip(probed, ("C++", "Python"), strict=True):
+        if failure := json.loads(result.stdout)[f"probe_{probe}"]:
+            pytest.fail(f"with the kernel in {kernel}: {failure}", pytrace=False)
+
+
+def test_both_kernels_record_the_same_accesses(probed, events):
+    # Autograd does not add gradients in place where Python has looked at their storage.
+    def accesses(result):
+        return collections.Counter(
+            (event["name"], *((r["bytes"], r["is_written"], r["is_partial"]) for r in regions))
+            for event in events(result.folder / "trace")
+            if (regions := event.get("regions")) and event["name"] not in ("add", "add_")
+        )
+
+    assert "slower Python code" not in probed[0].stderr
+    in_cpp, in_python = map(accesses, probed)
+    assert in_cpp.total() > 1000
+    assert (in_cpp - in_python, in_python - in_cpp) == ({}, {})
+
+
+def test_pytorchs_own_samples_agree_with_the_cpu(ranktape, job_python, programs):
+    job = [job_python, programs / "opinfo_sweep.py", "float32:4,bfloat16:2", *OPINFO_SAMPLE]
+    result = ranktape("sim", "--gpus", 1, "--no-check", "--no-races", "--", *job, expect=0)
+    assert f"float32: {len(OPINFO_SAMPLE)} of {len(OPINFO_SAMPLE)} ops agree" in result.stdout
 
 
 def test_the_tape_shows_the_waits_that_a_gpu_has_and_no_others(

@@ -16,8 +16,11 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.bias import causal_lower_right
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
+
+from ranktape.virtual import run_on_host
 
 HALF_TOLERANCE = {"atol": 0.02, "rtol": 0.02}
 
@@ -317,6 +320,36 @@ def probe_flash_and_cudnn_attention():
         same_as_cpu(attend, query, key, value, **HALF_TOLERANCE)
 
 
+def probe_attention_has_the_bits_of_the_cpu():
+    def attend(*operands):
+        return F.scaled_dot_product_attention(*operands, is_causal=True)
+
+    same_as_cpu(attend, *torch.randn(3, 2, 2, 40, 8), atol=0, rtol=0)
+
+
+def probe_attention_that_aligns_the_ends():
+    for dtype, tolerance in ((torch.float32, {}), (torch.bfloat16, HALF_TOLERANCE)):
+        query, (key, value) = torch.randn(2, 2, 3, 8), torch.randn(2, 2, 2, 7, 8)
+        same_as_cpu(
+            lambda *xs: F.scaled_dot_product_attention(*xs, causal_lower_right(3, 7)),
+            *(x.to(dtype) for x in (query, key, value)),
+            **tolerance,
+        )
+
+
+def probe_attention_over_packed_sequences():
+    def attend(*operands):
+        if operands[0].is_cuda:
+            starts = torch.tensor([0, 2, 7], dtype=torch.int32, device=operands[0].device)
+            settings = starts, starts, 5, 5, 0.0, True, False
+            return torch.ops.aten._flash_attention_forward(*operands, *settings, window_size_left=2)
+        is_seen = torch.block_diag(torch.ones(2, 2), torch.ones(5, 5)).tril().triu(-2).bool()
+        heads_first = (x.transpose(0, 1) for x in operands)
+        return F.scaled_dot_product_attention(*heads_first, is_seen).transpose(0, 1)
+
+    same_as_cpu(attend, *torch.randn(3, 7, 2, 8).half(), **HALF_TOLERANCE)
+
+
 def probe_attention_drops_the_same_weights_in_backward():
     for dtype in (torch.float32, torch.float16):
         query = torch.randn(1, 1, 8, 8, dtype=dtype, device="cuda")
@@ -353,6 +386,29 @@ def probe_autocast():
     assert_close(twin[0].weight.grad.cpu(), model[0].weight.grad, **HALF_TOLERANCE)
     with torch.autocast("cpu"):
         assert (x.cuda() @ x.cuda().mT).dtype == torch.float32
+
+
+def probe_half_precision_computes_in_float_and_rounds_once():
+    for dtype in (torch.float16, torch.bfloat16):
+        a, b = torch.randn(2, 64, 64).to(dtype)
+        product, added = a.float() @ b.float(), torch.addmm(a.float(), a.float(), b.float())
+        a, b = a.cuda(), b.cuda()
+        results = [a @ b, torch.mm(a, b, out=a.new_empty(0)), a.clone().addmm_(a, b)]
+        expected = [x.to(dtype).cuda() for x in (product, product, added)]
+        assert_close(results, expected, atol=0, rtol=0)
+    volume = torch.randn(1, 2, 4, 4, 4).half()  # which the CPU refuses to pool
+    assert_close(F.avg_pool3d(volume.cuda(), 2).cpu(), F.avg_pool3d(volume.float(), 2).half())
+    with raises("not implemented for 'Half'"):  # as a GPU refuses this
+        torch.ones(2, device="cuda").half().bitwise_not()
+
+
+def probe_a_foreach_op_counts_as_a_write():
+    values = torch.ones(2, device="cuda", requires_grad=True).exp()
+    with torch.no_grad():
+        torch._foreach_mul_([values], 2)
+    assert values._version == 1
+    with raises("modified by an inplace operation"):
+        values.sum().backward()
 
 
 def probe_optimizers_and_the_gradient_scaler():
@@ -402,10 +458,11 @@ def probe_compile_falls_back_and_says_so():
         torch._dynamo.graph_break()
         return x.cos()
 
-    compiled = torch.compile(function)
-    with warnings.catch_warnings(record=True) as caught:
-        same_as_cpu(lambda x: compiled(x) if x.is_cuda else function(x), torch.randn(3, 3))
-    assert any("uses the aot_eager backend" in str(warning.message) for warning in caught)
+    with contextlib.redirect_stderr(io.StringIO()) as said:
+        for options in ({}, {"mode": "reduce-overhead"}, {"backend": "cudagraphs"}):
+            compiled = torch.compile(function, **options)
+            same_as_cpu(lambda x, f=compiled: f(x) if x.is_cuda else function(x), torch.randn(3, 3))
+    assert said.getvalue().count("uses the aot_eager backend") == 1
 
 
 def probe_the_profiler_sees_the_host_side():
@@ -425,13 +482,31 @@ def probe_what_cannot_run_fails_with_its_name():
     values = torch.ones(4, device="cuda")
     with raises("cannot run aten::_masked_scale", NotImplementedError):
         torch._masked_scale(values, values.byte(), 2.0)
+    with raises("ranktape.virtual.run_on_host", NotImplementedError):
+        torch._masked_scale(values, values.byte(), 2.0)
     with raises("cannot run aten::_to_sparse", NotImplementedError):
         values.to_sparse()
     with raises("do not support the CUDA kernel at::cuda::(anonymous namespace)::spin_kernel"):
         torch.cuda._sleep(1)
+    with raises("ranktape's virtual GPUs do not support"):  # after NVRTC has compiled it
+        torch.cuda.jiterator._create_jit_fn("template <class T> T same(T x) { return x; }")(values)
     with raises("do not support cudaIpcGetMemHandle"):
         values.untyped_storage()._share_cuda_()
     assert values.sum() == 4
+
+
+def probe_the_job_can_give_an_op_a_way_to_run():
+    values = torch.arange(4.0, device="cuda:1")
+    run_on_host("aten::_masked_scale", lambda x, mask, scale: x * mask * scale)
+    assert torch._masked_scale(values, (values > 1).byte(), 2.0).tolist() == [0, 0, 4, 6]
+
+    library = torch.library.Library("extension", "DEF")
+    library.define("twice(Tensor x) -> Tensor")
+    library.impl("twice", lambda x: torch.from_numpy(x.numpy() * 2), "CPU")
+    run_on_host("extension::twice")
+    assert_close(torch.ops.extension.twice(values), values * 2)
+    with raises("knows no op 'extension::thrice'", ValueError):
+        run_on_host("extension::thrice")
 
 
 def main():

@@ -1,6 +1,9 @@
 """Makes PyTorch compute on virtual GPUs, by running its CPU kernels over their memory."""
 
 import os
+import sys
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -28,6 +31,16 @@ def install() -> None:
     defaults.avoid_inductor()
     defaults.avoid_splits_among_members_alone()
     registration.redirect_cuda_ops()
+
+
+def run_on_host(op: str, function: Callable[..., Any] | None = None) -> None:
+    """Makes an op such as "torchvision::nms" run on virtual GPUs, and does nothing elsewhere.
+
+    `function` gets the op's arguments, with CPU tensors over the GPU's memory. Without one, the
+    op's own CPU kernel does.
+    """
+    if registration := sys.modules.get(f"{__name__}.registration"):
+        registration.redirect_op(op, function)
 
 
 def _refuse_hostile_gpus() -> None:

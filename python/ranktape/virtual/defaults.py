@@ -3,9 +3,11 @@
 import functools
 import os
 import re
+import sys
 import threading
 import warnings
 from collections.abc import Sized
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -43,21 +45,38 @@ def avoid_nested_tensors() -> None:
 
 
 def avoid_inductor() -> None:
-    """Its GPU kernels are Triton's, which cannot run. The captured graph's own ops can."""
-    inductor: Any = torch._TorchCompileInductorWrapper
-    compile_with_inductor = inductor.__call__
+    """Neither Triton's kernels nor CUDA graphs can run. The captured graph's own ops can."""
+    for wrapper in (torch._TorchCompileInductorWrapper, torch._TorchCompileWrapper):
+        _fall_back_to_eager(wrapper)
+
+
+def _fall_back_to_eager(wrapper: Any) -> None:
+    compile_as_asked = wrapper.__call__
 
     def compile_graph(self: Any, graph: Any, inputs: Any, **options: Any) -> Any:
         values = [*inputs, *(node.meta.get("example_value") for node in graph.graph.nodes)]
-        if not any(isinstance(value, torch.Tensor) and value.is_cuda for value in values):
-            return compile_with_inductor(self, graph, inputs, **options)
-        warnings.warn(
-            "ranktape: on virtual GPUs, torch.compile uses the aot_eager backend, not Inductor",
-            stacklevel=1,
+        is_on_gpu = any(isinstance(value, torch.Tensor) and value.is_cuda for value in values)
+        if not is_on_gpu or self.compiler_name not in ("inductor", "aotinductor", "cudagraphs"):
+            return compile_as_asked(self, graph, inputs, **options)
+        _tell_once(
+            "compile",
+            f"on virtual GPUs, torch.compile uses the aot_eager backend, not {self.compiler_name}",
         )
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
-    inductor.__call__ = compile_graph
+    wrapper.__call__ = compile_graph
+
+
+@functools.cache
+def _tell_once(topic: str, text: str) -> None:
+    """For the whole job, whose processes share the private folder of the coordinator's socket."""
+    try:
+        Path(os.environ["RANKTAPE_COORDINATOR"]).with_name(f"told-{topic}").touch(exist_ok=False)
+    except FileExistsError:
+        return
+    except (KeyError, OSError):
+        pass  # then each process says it
+    sys.stderr.write(f"ranktape: {text}\n")
 
 
 def avoid_splits_among_members_alone() -> None:

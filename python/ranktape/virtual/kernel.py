@@ -1,6 +1,6 @@
 """The kernel that stands at an op's CUDA dispatch key."""
 
-import threading
+import enum
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import host_waits, randomness, runtime
+from . import host_waits, randomness, runtime, stand_ins
 from .operands import Operands, UnsupportedResultError
+from .stand_ins import precision
 
 _Key = torch._C.DispatchKey
 _CUDA = torch._C.DispatchKeySet(_Key.CUDA)
@@ -23,6 +24,22 @@ _REFUSALS = (
     "cuFFT",
     "CUDA driver error",
 )
+_NO_KERNEL = (
+    "PyTorch has no CPU kernel for it. Use another op, or give it a function on CPU tensors with "
+    "ranktape.virtual.run_on_host"
+)
+_NOT_DENSE = (
+    "its result is sparse, nested or quantized. Use dense tensors, or move its operands to the CPU"
+)
+
+
+class Route(enum.IntEnum):
+    """What the piece in C++ does with an op's plain calls."""
+
+    PYTHON = 1
+    CPU_KERNEL = 2
+    STAND_IN = 3
+    STAND_IN_FOR_HALVES = 4
 
 
 # With the op's name, its device, and the tensors that it reads and that it writes.
@@ -34,9 +51,17 @@ _op_observer: OpObserver | None = None
 _copy_observer: CopyObserver | None = None
 
 
-def observe(ops: OpObserver, copies: CopyObserver) -> None:
-    global _op_observer, _copy_observer
+piece: Any = None  # native/virtual, where it has been built
+
+
+def observe(ops: OpObserver, copies: CopyObserver, ops_in_cpp: object = None) -> None:
+    """Call it before any op has run. Without `ops_in_cpp`, a capsule, all ops stay in Python."""
+    global _op_observer, _copy_observer, piece
     _op_observer, _copy_observer = ops, copies
+    if ops_in_cpp is None:
+        piece = None
+    elif piece is not None:
+        piece.observe(ops_in_cpp)
 
 
 def find_op(name: str) -> Any:
@@ -44,6 +69,10 @@ def find_op(name: str) -> Any:
     namespace, _, rest = name.partition("::")
     packet, _, overload = rest.partition(".")
     return getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
+
+
+def _has_cpu_kernel(name: str) -> bool:
+    return torch._C._dispatch_has_computed_kernel_for_dispatch_key(name, "CPU")
 
 
 class _Signature:
@@ -60,6 +89,7 @@ class _Signature:
         self.generator_position = names.index("generator") if "generator" in names else None
         self.is_random = torch.Tag.nondeterministic_seeded in op.tags
         self.is_pointwise = torch.Tag.pointwise in op.tags
+        self.is_foreach = op._opname.startswith("_foreach_")
         self.waits = host_waits.predicate(op)
         # A scalar that C++ wrapped in a tensor reaches Python as a number, which few ops accept.
         accepts_numbers = torch._C._should_allow_numbers_as_tensors(op._opname)
@@ -92,7 +122,11 @@ class HostKernel:
     def __init__(self, name: str, stand_in: Callable[..., Any] | None) -> None:
         self._name = name
         self._stand_in = stand_in
-        self._original = torch._C._dispatch_get_computed_kernel_for_dispatch_key(name, _Key.CUDA)
+        self._original = None
+        if torch._C._dispatch_has_computed_kernel_for_dispatch_key(name, "CUDA"):
+            self._original = torch._C._dispatch_get_computed_kernel_for_dispatch_key(
+                name, _Key.CUDA
+            )
 
     # A job uses few of the ops, so each is studied at its first call.
     @cached_property
@@ -103,8 +137,8 @@ class HostKernel:
     def _body(self) -> Callable[..., Any]:
         if self._stand_in is not None:
             return self._stand_in
-        if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(self._name, "CPU"):
-            raise self._cannot_run("PyTorch has no CPU kernel for it")
+        if not _has_cpu_kernel(self._name):
+            raise self._cannot_run(_NO_KERNEL)
         body: Callable[..., Any] = find_op(self._name)._op
         return body
 
@@ -114,9 +148,29 @@ class HostKernel:
             with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
                 return self._run(self._signature.wrap_numbers(args), kwargs)
         except (RuntimeError, IndexError) as error:
-            if runtime.is_looking_ahead():  # void values may be the cause, and are not the job's
-                threading.Event().wait()
+            runtime.halt_if_looking_ahead()
             error.__traceback__ = None  # PyTorch's errors end at the caller's line, as on a GPU
+            raise
+
+    def route(self) -> Route:
+        if piece is None or self._signature.waits is not None:
+            return Route.PYTHON
+        if self._stand_in is not None:
+            is_for_halves = self._stand_in is stand_ins.FOR_HALVES.get(self._name)
+            return Route.STAND_IN_FOR_HALVES if is_for_halves else Route.STAND_IN
+        has_kernel = _has_cpu_kernel(self._name)
+        return Route.CPU_KERNEL if has_kernel and not self._signature.is_random else Route.PYTHON
+
+    def run_lowered(self, *args: Any, **kwargs: Any) -> Any:
+        """For the piece in C++, which has lowered the operands and made their device current."""
+        try:
+            with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
+                host_args = list(self._signature.wrap_numbers(args))
+                if self._signature.is_random:
+                    self._seed(torch._C._cuda_getDevice(), host_args, kwargs)
+                return self._body(*host_args, **kwargs)
+        except (RuntimeError, IndexError) as error:
+            error.__traceback__ = None
             raise
 
     def _run(self, args: Sequence[Any], kwargs: dict[str, Any], may_grow: bool = False) -> Any:
@@ -146,15 +200,25 @@ class HostKernel:
         try:
             result = self._body(*host_args, **host_kwargs)
         except RuntimeError as error:
-            if may_grow or not written or "not resizable" not in str(error):
+            if written and not may_grow and "not resizable" in str(error):
+                return self._run(args, kwargs, may_grow=True)
+            if not precision.is_refusal(error):
                 raise
-            return self._run(args, kwargs, may_grow=True)
+            is_done, result = self._ask_original(args, kwargs)
+            if is_done:
+                return result
+            twins = list(signature.written_tensors(host_args, host_kwargs))
+            result = precision.run_in_float(self._body, host_args, host_kwargs, twins)
         for tensor in written:
             operands.write_back(tensor)
+        if (
+            signature.is_foreach
+        ):  # their CUDA kernels do for themselves what autograd does for others
+            torch._C._increment_version(written)
         try:
             result = operands.lift(result)
         except UnsupportedResultError:
-            raise self._cannot_run("its result is sparse, nested or quantized") from None
+            raise self._cannot_run(_NOT_DENSE) from None
         self._tell(
             operands, [] if waits else operands.read_tensors(written), written + operands.results
         )
@@ -174,10 +238,12 @@ class HostKernel:
         return not takes_scalars or any(tensor.dim() for tensor in operands.host_tensors)
 
     def _ask_original(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[bool, Any]:
-        """Lets PyTorch's CUDA kernel judge a mix of devices, and raise its own error.
+        """Lets PyTorch's CUDA kernel judge devices and types, and raise its own error.
 
-        If it gets as far as a launch, the mix is legal. If it needs none, it has done the work.
+        If it gets as far as a launch, they are legal. If it needs none, it has done the work.
         """
+        if self._original is None:
+            return False, None
         try:
             result = self._original.call_boxed(_CUDA, *args, **kwargs)
         except RuntimeError as error:

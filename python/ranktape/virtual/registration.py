@@ -2,14 +2,14 @@
 
 import sys
 import warnings
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from . import stand_ins
-from .kernel import CopyKernel, HostKernel
+from .. import native
+from . import kernel, runtime, stand_ins
+from .kernel import CopyKernel, HostKernel, find_op
 
 # The other namespaces hold collectives, which reach the virtual NCCL by themselves.
 _COMPUTE_OPS = ("aten::", "fsdp::", "quantization::", "c10d::check_for_nan")
@@ -37,40 +37,74 @@ _NATIVE_OPS = frozenset(
     )
 )
 
+# Composites that launch a kernel themselves.
+_LAUNCHING_COMPOSITES = frozenset({"aten::mode.values"})
+
+# No tensor has this key, so the piece in C++ can find the stand-ins there.
+_STAND_IN_KEY = "PrivateUse3"
+
 # A registration ends with its library.
-_libraries: list[Any] = []
+_libraries: dict[tuple[str, str], Any] = {}
+_kernels: dict[str, HostKernel] = {}
 
 
 def redirect_cuda_ops() -> None:
     """Registers everything now: C++ can use a GPU before Python starts CUDA, as `barrier` does."""
     _remove_generated_kernels()
-    kernels: dict[tuple[str, str], dict[str, Callable[..., Any]]] = defaultdict(dict)
+    on_host = stand_ins.ON_HOST | stand_ins.FOR_HALVES
+    names = _cuda_ops() | (on_host.keys() & set(torch._C._dispatch_get_all_op_names()))
+    # Before any registration, since each keeps the kernel that it replaces.
+    for name in names - stand_ins.ABOVE_AUTOGRAD.keys():
+        _kernels[name] = HostKernel(name, on_host.get(name))
+    _kernels["aten::copy_"] = CopyKernel("aten::copy_", None)
 
-    def add(name: str, key: str, kernel: Callable[..., Any]) -> None:
-        kernels[name.partition("::")[0], key][name] = kernel
-
-    known = set(torch._C._dispatch_get_all_op_names())
-    for name in _cuda_ops() | (stand_ins.ON_HOST.keys() & known):
-        add(name, "CUDA", HostKernel(name, stand_ins.ON_HOST.get(name)))
-    add("aten::copy_", "CUDA", CopyKernel("aten::copy_", None))
-    for name, rewrite in stand_ins.ABOVE_AUTOGRAD.items():
-        add(name, "AutogradCUDA", rewrite)
-        add(name, "CUDA", rewrite)
-    add("aten::_use_cudnn_rnn_flatten_weight", "CompositeImplicitAutograd", lambda: False)
-
+    piece = kernel.piece = native.load("virtual")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that kernels are being overridden
-        for (namespace, key), by_name in kernels.items():
-            # torch.library.Library would add bookkeeping for each op, and undo it all at exit.
-            library: Any = torch._C._dispatch_library("IMPL", namespace, key)
-            for name, kernel in by_name.items():
-                library.impl(name, key, kernel, False)
-            _libraries.append(library)
-    _hide_from_dynamo(HostKernel.__call__, CopyKernel.__call__)
+        for name, in_python in _kernels.items():
+            _register(name, "CUDA", in_python)
+        for name, rewrite in stand_ins.ABOVE_AUTOGRAD.items():
+            _register(name, "AutogradCUDA", rewrite)
+            _register(name, "CUDA", rewrite)
+        _register("aten::_use_cudnn_rnn_flatten_weight", "CompositeImplicitAutograd", lambda: False)
+    if piece is not None:
+        piece.start(runtime, _route_of, _STAND_IN_KEY)
+        for name, in_python in _kernels.items():
+            if name in on_host:
+                _register(name, _STAND_IN_KEY, in_python.run_lowered)
+            piece.add_kernel(*name.partition(".")[::2])
+    _hide_from_dynamo(HostKernel.__call__, CopyKernel.__call__, HostKernel.run_lowered, _route_of)
+    _hide_from_dynamo(runtime.note_wait, runtime.halt_if_looking_ahead)
+
+
+def redirect_op(name: str, stand_in: Callable[..., Any] | None) -> None:
+    """One of the job's choice. It stays in Python."""
+    try:
+        find_op(name)
+    except AttributeError:
+        raise ValueError(
+            f"ranktape: PyTorch knows no op {name!r}; write it as 'namespace::name' or "
+            "'namespace::name.overload', after importing the library that defines it"
+        ) from None
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        _register(name, "CUDA", HostKernel(name, stand_in))
+
+
+def _register(name: str, key: str, function: Callable[..., Any]) -> None:
+    namespace = name.partition("::")[0]
+    if (namespace, key) not in _libraries:
+        # torch.library.Library would add bookkeeping for each op, and undo it all at exit.
+        _libraries[namespace, key] = torch._C._dispatch_library("IMPL", namespace, key)
+    _libraries[namespace, key].impl(name, key, function, False)
+
+
+def _route_of(name: str) -> int:
+    return int(_kernels[name].route())
 
 
 def _cuda_ops() -> set[str]:
-    return {
+    return {*_LAUNCHING_COMPOSITES} | {
         name
         for name in torch._C._dispatch_get_registrations_for_dispatch_key("CUDA")
         if name.startswith(_COMPUTE_OPS) and name.partition(".")[0] not in _NATIVE_OPS

@@ -31,16 +31,25 @@ def wait_to_compute(device: int) -> None:
     """Lets the current stream's work finish. A GPU's host would not wait here."""
     if _instant.ranktape_virtual_has_pending():
         stream = torch._C._cuda_getCurrentRawStream(device)
-        status = _blocking.ranktape_virtual_wait_or_look_ahead(device, stream)
-        if status == _NOT_READY:
-            _looking_ahead.set()
-        else:
-            _check(status)
+        note_wait(_blocking.ranktape_virtual_wait_or_look_ahead(device, stream))
+
+
+def note_wait(status: int) -> None:
+    if status == _NOT_READY:
+        _looking_ahead.set()
+    else:
+        _check(status)
 
 
 def is_looking_ahead() -> bool:
     """The job is stuck, and runs on with void values to show where a GPU's host would block."""
     return _looking_ahead.is_set()
+
+
+def halt_if_looking_ahead() -> None:
+    """After an op has failed. Void values may be the cause, and are not the job's."""
+    if is_looking_ahead():
+        threading.Event().wait()
 
 
 def synchronize(device: int) -> None:

@@ -19,23 +19,30 @@ class Accesses {
         current_stream_(python.attr("current_stream")),
         runs_max_(python.attr("runs_max").cast<std::int64_t>()) {}
 
+  using Tensors = c10::ArrayRef<const at::Tensor*>;
+
   void note_op(py::handle op, py::handle device, py::handle read, py::handle written) {
+    const py::object sides[] = {as_sequence(read), as_sequence(written)};
+    c10::SmallVector<const at::Tensor*, 8> tensors[2];
+    for (const bool writes : {false, true}) {
+      for (PyObject* item : items_of(sides[writes])) tensors[writes].push_back(&tensor_of(item));
+    }
+    const py::object stream = checked(PyObject_CallOneArg(current_stream_.ptr(), device.ptr()));
+    note_op(op.cast<std::string_view>(), device.cast<int>(), PyLong_AsVoidPtr(stream.ptr()),
+            tensors[0], tensors[1]);
+  }
+
+  void note_op(std::string_view op, int device, void* stream, Tensors read, Tensors written) {
     const Meaning* meaning = meaning_of(op);
     if (meaning == nullptr) return;
-    const py::object sides[] = {as_sequence(read), as_sequence(written)};
-    const auto picked = items_of(sides[meaning->is_in_place]);
-    const PyObject* indexed = meaning->is_indexing && !picked.empty() ? picked.front() : nullptr;
+    const Tensors picked = meaning->is_in_place ? written : read;
+    const at::Tensor* indexed = meaning->is_indexing && !picked.empty() ? picked.front() : nullptr;
     Touches touches;
-    for (const bool writes : {false, true}) {
-      for (PyObject* tensor : items_of(sides[writes])) {
-        add_touches(tensor_of(tensor), writes, tensor == indexed, touches);
-      }
-    }
+    for (const at::Tensor* tensor : read) add_touches(*tensor, false, tensor == indexed, touches);
+    for (const at::Tensor* tensor : written) add_touches(*tensor, true, tensor == indexed, touches);
     if (touches.empty()) return;
-    const std::uint32_t stack = stacks_.current();
-    const py::object stream = checked(PyObject_CallOneArg(current_stream_.ptr(), device.ptr()));
-    recorder::access(meaning->name, device.cast<std::int32_t>(), PyLong_AsVoidPtr(stream.ptr()),
-                     touches.data(), touches.size(), stack);
+    recorder::access(meaning->name, device, stream, touches.data(), touches.size(),
+                     stacks_.current());
   }
 
   void note_copy(py::handle target, py::handle source) {
@@ -94,13 +101,9 @@ class Accesses {
   }
 
   // Null if the recording has stopped.
-  const Meaning* meaning_of(py::handle op) {
-    Py_ssize_t length = 0;
-    const char* text = PyUnicode_AsUTF8AndSize(op.ptr(), &length);
-    if (text == nullptr) throw py::error_already_set();
-    const std::string_view name(text, length);
+  const Meaning* meaning_of(std::string_view name) {
     if (const auto known = meanings_.find(name); known != meanings_.end()) return &known->second;
-    const py::object answer = study_op_(op);
+    const py::object answer = study_op_(name);
     if (answer.is_none()) return nullptr;
     const py::tuple fields = answer;
     const Meaning meaning{ref_of(fields[0]), fields[1].cast<bool>(), fields[2].cast<bool>()};

@@ -43,10 +43,18 @@ void note_copy(py::handle target, py::handle source) {
   guarded(shared->python, [&] { shared->accesses->note_copy(target, source); });
 }
 
+// The `Observer` of native/virtual/kernel.hpp.
+void note_op_from_cpp(std::string_view op, int device, void* stream, Accesses::Tensors read,
+                      Accesses::Tensors written) {
+  const Gil gil;
+  guarded(shared->python, [&] { shared->accesses->note_op(op, device, stream, read, written); });
+}
+
 // Returns the observers for virtual/kernel.py.
 py::tuple follow_accesses(const py::object& python) {
   shared->accesses.emplace(python, shared->stacks);
-  return py::make_tuple(py::cpp_function(note_op), py::cpp_function(note_copy));
+  return py::make_tuple(py::cpp_function(note_op), py::cpp_function(note_copy),
+                        py::capsule(reinterpret_cast<void*>(note_op_from_cpp)));
 }
 
 }  // namespace
