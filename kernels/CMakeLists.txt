@@ -1,4 +1,5 @@
-ranktape_library(kernels SOURCES payload.cpp reduce.cpp twins.cpp)
+ranktape_library(kernels SOURCES payload.cpp reduce.cpp reduce_targets.cpp twins.cpp)
+target_include_directories(kernels SYSTEM PRIVATE ${HIGHWAY_INCLUDE_DIR})
 # -O3 vectorises the loops. Fused multiply-adds would make results depend on the processor.
 target_compile_options(kernels PRIVATE $<$<CONFIG:Release>:-O3> -ffp-contract=off
                                        -fno-trapping-math)

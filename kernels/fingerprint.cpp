@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "kernels/fingerprint_terms.hpp"
+#include "kernels/processor.hpp"
 
 #define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_EMU128 | HWY_SCALAR))
 #undef HWY_TARGET_INCLUDE
@@ -88,17 +89,6 @@ std::uint64_t fingerprint_with(const void* address, std::size_t bytes) {
   }
   if (bytes % kWordBytes != 0) sum += word_term(word_by_bytes(data, bytes, index), key_of(index));
   return sum;
-}
-
-// What Highway lets the compiler use in each target, and that some processor lacks.
-[[maybe_unused]] bool has_avx2() {
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") &&
-         __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("fma");
-}
-
-[[maybe_unused]] bool has_avx512() {
-  return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
 }
 
 }  // namespace

@@ -27,11 +27,13 @@ class Minifloat {
         std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) + kSubnormalPivot) -
         std::bit_cast<std::uint32_t>(kSubnormalPivot);
     std::uint32_t narrow = magnitude < kSmallestNormal ? subnormal : std::min(normal, kLargest);
+    if constexpr (kIsShortFloat) narrow = normal;
     if (magnitude > kFloatInfinity) narrow = kNan;
     bits_ = static_cast<Bits>(narrow | ((wide >> 31U) << kSignShift));
   }
 
   explicit operator float() const {
+    if constexpr (kIsShortFloat) return std::bit_cast<float>(std::uint32_t{bits_} << kDropped);
     const std::uint32_t magnitude = bits_ & kNan;
     std::uint32_t wide = (magnitude << kDropped) + kRebias;
     if (magnitude < (1U << kMantissaBits)) {
@@ -44,6 +46,7 @@ class Minifloat {
   }
 
  private:
+  static constexpr bool kIsShortFloat = kExponentBits == 8;  // its range is that of float
   static constexpr unsigned kSignShift = kExponentBits + kMantissaBits;
   static constexpr unsigned kDropped = 23 - kMantissaBits;
   static constexpr std::uint32_t kFloatInfinity = 0x7f800000U;

@@ -1,110 +1,130 @@
 #include "kernels/reduce.hpp"
 
-#include <cmath>
+#include <hwy/cache_control.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
 #include <cstring>
-#include <functional>
 #include <type_traits>
 
-#include "kernels/minifloat.hpp"
+#include "kernels/reduce_targets.hpp"
 
 namespace ranktape::kernels {
 namespace {
 
-template <class Visit>
-void with_type(Element element, const Visit& visit) {
-  switch (element) {
-    case Element::int8: return visit(std::int8_t{});
-    case Element::uint8: return visit(std::uint8_t{});
-    case Element::int32: return visit(std::int32_t{});
-    case Element::uint32: return visit(std::uint32_t{});
-    case Element::int64: return visit(std::int64_t{});
-    case Element::uint64: return visit(std::uint64_t{});
-    case Element::float16: return visit(Float16{});
-    case Element::float32: return visit(float{});
-    case Element::float64: return visit(double{});
-    case Element::bfloat16: return visit(Bfloat16{});
-    case Element::float8_e4m3: return visit(Float8E4m3{});
-    case Element::float8_e5m2: return visit(Float8E5m2{});
-  }
+// Small, so that the reads of all inputs and the write of the output are under way together.
+constexpr std::size_t kBlockBytes = 512;
+constexpr std::size_t kPrefetchBytes = 2048;  // the processor's own prefetcher stops at each page
+// An output of this size would only push the inputs out of the cache, and be read before it is
+// overwritten.
+constexpr std::size_t kStreamedBytes = std::size_t{8} << 20U;
+
+struct alignas(kCacheLineBytes) Block : std::array<std::byte, kBlockBytes> {};
+
+const ReduceTarget& best_target() {
+  static const ReduceTarget best = reduce_targets().front();
+  return best;
 }
 
-// The type in which elements are compared.
-template <class T>
-using Value = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
-
-// The type in which they are added and multiplied: unsigned for integers, so that they wrap.
-template <class T>
-using Operand = std::conditional_t<std::is_integral_v<T>, std::uint64_t, Value<T>>;
-
-template <class T>
-T load(const std::byte* buffer, std::size_t index) {
-  T value;
-  std::memcpy(&value, buffer + index * sizeof(T), sizeof(T));
-  return value;
-}
-
-template <class T>
-void store(std::byte* buffer, std::size_t index, T value) {
-  std::memcpy(buffer + index * sizeof(T), &value, sizeof(T));
-}
-
-template <class T, class Wide, class Apply>
-void fold(std::size_t count, std::span<const std::byte* const> inputs, std::byte* output,
-          const Apply& apply) {
-  std::memcpy(output, inputs.front(), count * sizeof(T));
-  for (const std::byte* input : inputs.subspan(1)) {
-    for (std::size_t i = 0; i < count; ++i) {
-      store(output, i, T(apply(Wide(load<T>(output, i)), Wide(load<T>(input, i)))));
+// Calls `make(offset, bytes, place)` for each block of the output. `place` is where to put it.
+template <class Make>
+void write_blocks(std::span<const std::byte* const> inputs, std::span<std::byte> output,
+                  const Make& make) {
+  const bool streams = output.size() >= kStreamedBytes &&
+                       reinterpret_cast<std::uintptr_t>(output.data()) % kCacheLineBytes == 0;
+  const auto stream = best_target().stream;
+  Block staged;
+  for (std::size_t offset = 0; offset < output.size(); offset += kBlockBytes) {
+    if (offset + kPrefetchBytes + kBlockBytes <= output.size()) {
+      for (const std::byte* input : inputs) {
+        for (std::size_t line = 0; line < kBlockBytes; line += kCacheLineBytes) {
+          __builtin_prefetch(input + offset + kPrefetchBytes + line);
+        }
+      }
+    }
+    const std::size_t bytes = std::min(kBlockBytes, output.size() - offset);
+    if (streams && bytes == kBlockBytes) {
+      make(offset, bytes, staged.data());
+      stream(staged.data(), &output[offset], bytes);
+    } else {
+      make(offset, bytes, &output[offset]);
     }
   }
+  if (streams) hwy::FlushStream();
+}
+
+template <class T>
+void scale(const ReduceShape& shape, T factor, const std::byte* input, std::byte* output) {
+  Block factors;
+  for (std::size_t at = 0; at < kBlockBytes; at += sizeof(T)) {
+    std::memcpy(&factors[at], &factor, sizeof(T));
+  }
+  ReduceStep* const multiply = best_target().step_for(shape.element, Operator::prod);
+  write_blocks({&input, 1}, {output, shape.count * sizeof(T)},
+               [&](std::size_t offset, std::size_t bytes, std::byte* place) {
+                 multiply(input + offset, factors.data(), place, bytes / sizeof(T));
+               });
 }
 
 template <class T>
 void divide(std::size_t count, std::size_t ranks, std::byte* output) {
   using Wide = std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>;
-  for (std::size_t i = 0; i < count; ++i) {
-    store(output, i, static_cast<T>(load<T>(output, i) / static_cast<Wide>(ranks)));
+  for (std::byte* place = output; place != output + count * sizeof(T); place += sizeof(T)) {
+    T value;
+    std::memcpy(&value, place, sizeof(T));
+    value = static_cast<T>(value / static_cast<Wide>(ranks));
+    std::memcpy(place, &value, sizeof(T));
   }
+}
+
+std::size_t bytes_of(Element element) {
+  std::size_t bytes = 0;
+  with_type(element, [&]<class T>(T) { bytes = sizeof(T); });
+  return bytes;
 }
 
 }  // namespace
 
 void prepare(const ReduceShape& shape, std::size_t ranks, const std::byte* scalar,
              const std::byte* input, std::byte* contribution) {
-  with_type(shape.element, [&, count = shape.count]<class T>(T) {
-    const auto scale = [=](T factor) {
-      for (std::size_t i = 0; i < count; ++i) {
-        store(contribution, i, T(Operand<T>(load<T>(input, i)) * Operand<T>(factor)));
-      }
-    };
+  with_type(shape.element, [&]<class T>(T factor) {
     if (shape.op == Operator::pre_mul_sum) {
-      scale(load<T>(scalar, 0));
+      std::memcpy(&factor, scalar, sizeof(T));
+      scale(shape, factor, input, contribution);
     } else if (shape.op == Operator::avg && !std::is_integral_v<T>) {
-      scale(T(static_cast<Value<T>>(1.0 / static_cast<double>(ranks))));
+      using Value = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
+      scale(shape, T(static_cast<Value>(1.0 / static_cast<double>(ranks))), input, contribution);
     } else {
-      std::memcpy(contribution, input, count * sizeof(T));
+      std::memcpy(contribution, input, shape.count * sizeof(T));
     }
   });
 }
 
 void combine(const ReduceShape& shape, std::span<const std::byte* const> contributions,
              std::byte* output) {
-  with_type(shape.element, [&, count = shape.count]<class T>(T) {
-    using V = Value<T>;
-    if (shape.op == Operator::max) {
-      fold<T, V>(count, contributions, output,
-                 [](V a, V b) { return a < b || std::isnan(a) ? b : a; });
-    } else if (shape.op == Operator::min) {
-      fold<T, V>(count, contributions, output,
-                 [](V a, V b) { return b < a || std::isnan(a) ? b : a; });
-    } else if (shape.op == Operator::prod) {
-      fold<T, Operand<T>>(count, contributions, output, std::multiplies{});
-    } else {
-      fold<T, Operand<T>>(count, contributions, output, std::plus{});
-    }
-    if constexpr (std::is_integral_v<T>) {
-      if (shape.op == Operator::avg) divide<T>(count, contributions.size(), output);  // M11
-    }
+  const std::size_t element_bytes = bytes_of(shape.element);
+  if (contributions.size() == 1) {
+    std::memcpy(output, contributions.front(), shape.count * element_bytes);
+    return;
+  }
+  ReduceStep* const step = best_target().step_for(shape.element, shape.op);
+  std::array<Block, 2> partial;
+  const unsigned shift = std::countr_zero(element_bytes);
+  write_blocks(contributions, {output, shape.count * element_bytes},
+               [&](std::size_t offset, std::size_t bytes, std::byte* place) {
+                 const std::byte* so_far = contributions.front() + offset;
+                 for (std::size_t rank = 1; rank < contributions.size(); ++rank) {
+                   const bool is_last = rank + 1 == contributions.size();
+                   std::byte* const result = is_last ? place : partial[rank % 2].data();
+                   step(so_far, contributions[rank] + offset, result, bytes >> shift);
+                   so_far = result;
+                 }
+               });
+  if (shape.op != Operator::avg) return;
+  with_type(shape.element, [&]<class T>(T) {
+    if constexpr (std::is_integral_v<T>)
+      divide<T>(shape.count, contributions.size(), output);  // M11
   });
 }
 

@@ -5,10 +5,12 @@
 
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <limits>
+#include <random>
 #include <vector>
 
-#include "kernels/minifloat.hpp"
+#include "kernels/reduce_targets.hpp"
 
 namespace ranktape::kernels {
 namespace {
@@ -99,6 +101,49 @@ TEST(Reduce, MaxAndMinIgnoreNan) {
   for (const Operator op : {Operator::max, Operator::min}) {
     EXPECT_THAT(reduce<float>(Element::float32, op, {{kNan, 2}, {1, kNan}}), ElementsAre(1, 2));
   }
+}
+
+TEST(Reduce, EveryProcessorGivesTheSameBits) {
+  constexpr std::size_t kBytes = 8 * 1021;
+  std::mt19937 random(1);
+  std::vector<std::byte> input(2 * kBytes + 1);
+  for (std::byte& each : input) each = static_cast<std::byte>(random());
+  const auto targets = reduce_targets();
+  for (int type = 0; type <= static_cast<int>(Element::float8_e5m2); ++type) {
+    for (const Operator op : {Operator::sum, Operator::prod, Operator::max, Operator::min}) {
+      with_type(static_cast<Element>(type), [&]<class T>(T) {
+        const auto result_on = [&](const ReduceTarget& target) {
+          std::vector<T> result(kBytes / sizeof(T));
+          target.step_for(static_cast<Element>(type), op)(
+              &input[1], &input[kBytes + 1], reinterpret_cast<std::byte*>(result.data()),
+              result.size());
+          for (T& each : result) each = std::isnan(float(each)) ? T(1.0F) : each;
+          return result;
+        };
+        const std::vector<T> expected = result_on(targets.back());
+        for (const ReduceTarget& target : targets) {
+          EXPECT_EQ(std::memcmp(result_on(target).data(), expected.data(), kBytes), 0)
+              << target.name << ", type " << type << ", operator " << static_cast<int>(op);
+        }
+      });
+    }
+  }
+}
+
+TEST(Reduce, AnOutputTooLargeForTheCacheIsWholeAndNoLonger) {
+  constexpr std::size_t kCount = (1U << 20U) + 5;
+  std::vector<std::uint64_t> input(kCount + 2);
+  for (std::size_t i = 0; i < input.size(); ++i) input[i] = i;
+  std::vector<const std::byte*> inputs;
+  for (const int first : {0, 1, 2}) inputs.push_back(reinterpret_cast<std::byte*>(&input[first]));
+  std::vector<std::uint64_t> room(kCount + 16);
+  std::uint64_t* output = room.data();
+  while (reinterpret_cast<std::uintptr_t>(output) % kCacheLineBytes != 0) ++output;
+  combine({Element::uint64, Operator::sum, kCount}, inputs, reinterpret_cast<std::byte*>(output));
+  std::size_t right = 0;
+  while (output[right] == 3 * right + 3) ++right;
+  EXPECT_EQ(right, kCount);
+  EXPECT_EQ(output[kCount], 0U);
 }
 
 // Holds every finite value, and the rounding of every midpoint, against the format's definition.

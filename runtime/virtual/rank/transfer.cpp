@@ -1,5 +1,6 @@
 #include "runtime/virtual/rank/transfer.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
@@ -22,6 +23,9 @@ kernels::ReduceShape shape_of(const Signature& signature, std::uint64_t count) {
                     : static_cast<kernels::Operator>(to_nccl(signature.reduction)),
           .count = count};
 }
+
+// The output is hashed in parts of this size, each while it is still in the core's cache.
+constexpr std::uint64_t kPartBytes = std::uint64_t{64} << 10U;
 
 // Whether every input holds one piece for each rank.
 bool is_scattered(Function function) {
@@ -58,8 +62,14 @@ std::uint64_t deliver(const protocol::Deliver& step, const std::byte* arena) {
 
   std::byte* const output = pointer_to(call.receive_address);
   if (has_reduction(signature.function)) {
-    kernels::combine(shape_of(signature, signature.count), pieces, output);
-    return hash_bytes(output, piece_bytes);
+    std::uint64_t hash = 0;
+    for (std::uint64_t done = 0; done < piece_bytes; done += kPartBytes) {
+      const std::uint64_t bytes = std::min(kPartBytes, piece_bytes - done);
+      kernels::combine(shape_of(signature, bytes / size_of(signature.type)), pieces, output + done);
+      hash = hash_bytes(output + done, bytes, hash);
+      for (const std::byte*& piece : pieces) piece += bytes;
+    }
+    return hash;
   }
   for (std::size_t i = 0; i < pieces.size(); ++i) {
     std::memcpy(output + i * piece_bytes, pieces[i], piece_bytes);
