@@ -163,8 +163,8 @@ Report check_trace(const Trace& trace, const CheckOptions& options) {
   }
   if (jobs.empty()) {
     report.unknowns.emplace_back(
-        "no process made an NCCL or torch.distributed call that ranktape could see; a program "
-        "that links NCCL statically, or calls it through a dlopen handle, is not recorded");
+        "no process made an NCCL or torch.distributed call that ranktape could see; if the "
+        "program links NCCL statically, link it with libnccl.so and `-cudart shared` instead");
   }
   note_unfired_injections(trace, report);
   describe_source(trace.source, report);

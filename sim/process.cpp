@@ -75,7 +75,12 @@ Outcome ProcessState::submit(Origin origin, ThreadId thread, const EventBody& ev
                    host_.learn(origin, thread, finished(made.target, made.id));
                  },
                  [&](const Copy& made) { outcome = copy(made); },
-                 [&](const Work& made) { add_work(made.stream); },
+                 [&](const Work& made) {
+                   add_work(made.stream);
+                   if (made.kind == WorkKind::graph && groups_[thread].depth > 0) {
+                     groups_[thread].is_from_graph = true;
+                   }
+                 },
                  [&](const Access& made) {
                    if (made.stream != 0) add_work(made.stream);
                  },
@@ -167,9 +172,11 @@ Outcome ProcessState::flush(Group& group) {
   } else if (mixes_modes || mixes_kinds) {
     outcome.result = Result::invalid_usage;
   } else {
-    outcome = group.creations.empty() ? run_launches(group.calls) : run_creations(group);
+    outcome = group.creations.empty() ? run_launches(group.calls, group.is_from_graph)
+                                      : run_creations(group);
   }
   group.error = Result::success;
+  group.is_from_graph = false;
   group.calls.clear();
   group.creations.clear();
   return outcome;
@@ -188,7 +195,7 @@ Outcome ProcessState::run_creations(const Group& group) {
   return wait_for(waits, Order::edge);
 }
 
-Outcome ProcessState::run_launches(std::vector<Queued>& calls) {
+Outcome ProcessState::run_launches(std::vector<Queued>& calls, bool is_connected) {
   // M14
   std::map<const Member*, int> sends_to_self;
   for (const Queued& queued : calls) {
@@ -206,7 +213,7 @@ Outcome ProcessState::run_launches(std::vector<Queued>& calls) {
     return std::pair(queued.member->communicator->key, queued.member->comm);
   };
   if (!std::ranges::is_sorted(calls, {}, place_of)) std::ranges::stable_sort(calls, {}, place_of);
-  Launches launches;
+  Launches launches{.is_connected = is_connected};
   for (auto begin = calls.begin(); begin != calls.end();) {
     const auto end = std::find_if(
         begin, calls.end(), [&](const Queued& queued) { return queued.member != begin->member; });
@@ -291,8 +298,10 @@ void ProcessState::launch(std::span<const Queued> calls, Launches& made) {
                                is_point_to_point(signature.function)
                                    ? OpenWait::peer_connect
                                    : OpenWait::collective_connect};
-    if (connected.before) made.connections.push_back(connected);
-    if (connected.before && member.is_blocking) made.host_waits.push_back(connected);  // C1
+    if (connected.before && !made.is_connected) {
+      made.connections.push_back(connected);
+      if (member.is_blocking) made.host_waits.push_back(connected);  // C1
+    }
     if (!is_alone) {
       graph_.release(seat.start);
       graph_.release(seat.complete);

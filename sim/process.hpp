@@ -50,6 +50,7 @@ class ProcessState {
   struct Group {
     std::uint32_t depth = 0;
     Result error = Result::success;
+    bool is_from_graph = false;  // C7: NCCL connected for its calls when they were captured
     std::vector<Queued> calls;
     std::vector<std::pair<Origin, EventBody>> creations;
   };
@@ -59,6 +60,7 @@ class ProcessState {
     ShortList<Ticket, 2> kernels;  // their beginnings, still held
     std::vector<Dependency> connections;
     Ticket queue_room;
+    bool is_connected = false;
     ShortList<Dependency, 2> host_waits;
   };
 
@@ -79,7 +81,7 @@ class ProcessState {
   Outcome fail(Result error);
   Outcome flush(Group& group);
   Outcome run_creations(const Group& group);
-  Outcome run_launches(std::vector<Queued>& calls);
+  Outcome run_launches(std::vector<Queued>& calls, bool is_connected);
   void launch(std::span<const Queued> calls, Launches& made);
   void share_device(Device& device, Ticket begin, Ticket end, bool has_collective);
   void run_on_host(Member& member, const Call& event);

@@ -13,6 +13,29 @@ foreach(source ${sources})
   add_dependencies(test_programs program_${name})
 endforeach()
 
+# And those that nvcc builds. NVIDIA's wheels lack the unversioned names that it links by.
+set(links ${CMAKE_CURRENT_BINARY_DIR}/links)
+file(MAKE_DIRECTORY ${links} ${CMAKE_CURRENT_BINARY_DIR}/programs)
+file(CREATE_LINK ${RANKTAPE_CUDART_LIBRARY} ${links}/libcudart.so SYMBOLIC)
+file(CREATE_LINK ${RANKTAPE_NCCL_LIBRARY} ${links}/libnccl.so SYMBOLIC)
+function(nvcc_program name source runtime)
+  get_filename_component(cudart_folder ${RANKTAPE_CUDART_LIBRARY} DIRECTORY)
+  get_filename_component(nccl_folder ${RANKTAPE_NCCL_LIBRARY} DIRECTORY)
+  set(twins ${PROJECT_SOURCE_DIR}/runtime/virtual/include)
+  add_custom_command(OUTPUT programs/${name}
+    COMMAND ${RANKTAPE_NVCC} -cudart ${runtime} -g -std=c++20 -arch=compute_75
+            -ccbin ${CMAKE_CXX_COMPILER} -allow-unsupported-compiler -I${RANKTAPE_NCCL_INCLUDE_DIR}
+            -I${twins} -I${PROJECT_SOURCE_DIR} ${source} -o programs/${name} -L${links}
+            -L${cuda_root}/lib -lnccl -Xlinker -rpath=${cudart_folder}:${nccl_folder}
+    DEPENDS ${source} ${twins}/ranktape/twin.hpp programs/virtual_ranks.hpp
+    VERBATIM)
+  add_custom_target(program_${name} DEPENDS programs/${name})
+  add_dependencies(test_programs program_${name})
+endfunction()
+nvcc_program(native_cuda ${CMAKE_CURRENT_SOURCE_DIR}/programs/native_cuda.cu shared)
+nvcc_program(average ${PROJECT_SOURCE_DIR}/examples/host_twin/average.cu shared)
+nvcc_program(average_static ${PROJECT_SOURCE_DIR}/examples/host_twin/average.cu static)
+
 # The virtual GPUs as PyTorch finds the real libraries (I1, I2): versioned, under their names, and
 # needed by a module that is loaded RTLD_LOCAL. CUDA and NCCL share state, so they are one file.
 set(folder ${CMAKE_CURRENT_BINARY_DIR}/local_libraries)

@@ -9,6 +9,8 @@ ranktape_preload(ranktape_record EXPORTS exports.map
   SOURCES accesses.cpp adapter_api.cpp adapter_api_models.cpp
           communicators.cpp completion.cpp cuda_copy_hooks.cpp cuda_order_hooks.cpp
           cuda_work_hooks.cpp fingerprint_devices.cpp fingerprint_gpu.cpp fingerprints.cpp
+          cuda_graph_hooks.cpp cuda_memory_hooks.cpp graph_capture.cpp graph_launch.cpp
+          handle_lookups.cpp
           hook.cpp modules.cpp native_caller.cpp nccl_call_hooks.cpp
           nccl_comm_hooks.cpp own_calls.cpp provider.cpp recorder.cpp recorder_exit.cpp streams.cpp
           thread_work.cpp

@@ -204,9 +204,7 @@ class Poller {
 }  // namespace
 
 void watch(Launch launch) {
-  if (!launch.comm->runtime->is_loaded()) {
-    return write_unmodelled("CUDA calls (the job has no shared CUDA runtime)");
-  }
+  if (!launch.comm->runtime->is_loaded()) return write_unmodelled(kStaticRuntime);
   per_process<Poller>().watch(std::move(launch));
 }
 

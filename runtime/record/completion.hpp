@@ -22,6 +22,9 @@ struct Launch {
   Issue issue;
 };
 
+inline constexpr const char* kStaticRuntime =
+    "CUDA calls, as the program has no shared CUDA runtime (link it with `nvcc -cudart shared`)";
+
 namespace completion {
 
 inline constexpr const char* kUnwatched = "a call whose completion could not be watched";

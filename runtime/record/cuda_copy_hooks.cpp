@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "runtime/record/cuda_hook.hpp"
+#include "runtime/record/graphs.hpp"
 #include "runtime/record/native_caller.hpp"
 
 namespace ranktape::hooks {
@@ -34,8 +35,8 @@ bool may_block(const Copy& copy) {
 
 void observe_copy(CudaHook& hook, const Transfer& transfer, std::optional<cudaStream_t> stream) {
   if (transfer.bytes == 0) return;
-  const StreamId id = hook.enqueue(hook.stream(stream.value_or(nullptr)));
-  if (id == 0) return;
+  const auto own = hook.stream(stream.value_or(nullptr));
+  const StreamId id = hook.enqueue(own);
   const bool is_within = transfer.kind == cudaMemcpyDeviceToDevice;
   const Copy copy{
       .stream = id,
@@ -47,6 +48,11 @@ void observe_copy(CudaHook& hook, const Transfer& transfer, std::optional<cudaSt
       .to_address = reinterpret_cast<std::uintptr_t>(transfer.to),
       .is_pitched = transfer.is_pitched,
       .stack = native_caller(hook.caller())};
+  if (id == 0) {
+    // A graph's copy holds up no host, which a Copy of pageable memory would say that it does.
+    return may_block(copy) ? graphs::capture_work(*own, Work{0, WorkKind::kernel})
+                           : graphs::capture_work(*own, copy);
+  }
   hook.write(copy);
   if (may_block(copy)) hook.may_block();
 }

@@ -2,6 +2,7 @@
 #include "runtime/record/completion.hpp"
 #include "runtime/record/cuda_hook.hpp"
 #include "runtime/record/fingerprint_devices.hpp"
+#include "runtime/record/graphs.hpp"
 
 namespace ranktape::hooks {
 namespace {
@@ -12,14 +13,18 @@ void observe_stream_create(CudaHook& hook, const cudaStream_t* stream, unsigned 
   });
 }
 
-void observe_record(CudaHook& hook, cudaEvent_t event, cudaStream_t handle) {
+void observe_record(CudaHook& hook, cudaEvent_t event, cudaStream_t handle, unsigned flags) {
   const auto stream = hook.stream(handle);
-  if (hook.enqueue(stream) == 0) return streams().capture(event);
+  if (hook.enqueue(stream) == 0) {
+    streams().capture(event);
+    return graphs::capture_record(*stream, event, flags);
+  }
   hook.hold_until_forwarded(streams().write_record(hook, event, *stream));
 }
 
 // S3: to wait for an event that was never recorded does nothing.
-void observe_wait(CudaHook& hook, cudaStream_t stream, cudaEvent_t handle) {
+void observe_wait(CudaHook& hook, cudaStream_t stream, cudaEvent_t handle, unsigned flags) {
+  graphs::capture_wait(hook, stream, handle, flags);
   const auto event = streams().find(handle);
   if (!event) return;
   if (const StreamId id = hook.enqueue(hook.stream(stream))) hook.write(StreamWait{id, event->id});
@@ -88,15 +93,15 @@ RANKTAPE_CUDA_HOOK(cudaStreamDestroy, (cudaStream_t stream), (stream),
 
 RANKTAPE_CUDA_TWIN_HOOKS(cudaEventRecord, _ptsz, (cudaEvent_t event, cudaStream_t stream),
     (event, stream),
-    observe_record(hook, event, stream))
+    observe_record(hook, event, stream, cudaEventRecordDefault))
 RANKTAPE_CUDA_TWIN_HOOKS(cudaEventRecordWithFlags, _ptsz,
     (cudaEvent_t event, cudaStream_t stream, unsigned flags), (event, stream, flags),
-    observe_record(hook, event, stream))
+    observe_record(hook, event, stream, flags))
 RANKTAPE_CUDA_HOOK(cudaEventDestroy, (cudaEvent_t event), (event),
     streams().destroy(hook, event))
 RANKTAPE_CUDA_TWIN_HOOKS(cudaStreamWaitEvent, _ptsz,
     (cudaStream_t stream, cudaEvent_t event, unsigned flags), (stream, event, flags),
-    observe_wait(hook, stream, event))
+    observe_wait(hook, stream, event, flags))
 
 RANKTAPE_CUDA_TWIN_HOOKS(cudaStreamSynchronize, _ptsz, (cudaStream_t stream), (stream),
     observe_synchronize(hook, stream))

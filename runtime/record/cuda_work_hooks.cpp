@@ -1,8 +1,8 @@
-// The CUDA calls that take a turn in a stream, other than copies, and those that free memory.
+// The CUDA calls that take a turn in a stream, other than copies, graphs and frees.
 #include <cstdint>
 
 #include "runtime/record/cuda_hook.hpp"
-#include "runtime/record/native_caller.hpp"
+#include "runtime/record/graphs.hpp"
 
 // Not in every release's public header.
 extern "C" cudaError_t __cudaLaunchKernel(cudaKernel_t, dim3, dim3, void**, size_t, cudaStream_t);
@@ -20,15 +20,12 @@ struct KernelRun {
 };
 constinit thread_local KernelRun latest_run;
 
-void observe_work(CudaHook& hook, cudaStream_t stream, WorkKind kind) {
-  if (const StreamId id = hook.enqueue(hook.stream(stream))) hook.write(Work{id, kind});
-}
-
 void observe_kernel(CudaHook& hook, cudaStream_t handle) {
   const auto stream = hook.stream(handle);
   const bool is_in_span = recorder::is_in_span();
   const StreamId known_id = stream->id.load();
-  if (known_id != 0 && latest_run == KernelRun{known_id, events_written(), is_in_span}) {
+  if (known_id != 0 && latest_run == KernelRun{known_id, events_written(), is_in_span} &&
+      !graphs::is_any_capture_open()) {
     hook.on_return([known_id](Result result) {
       if (!is_failure(result)) return;
       write_event(Work{known_id, WorkKind::kernel});
@@ -37,21 +34,13 @@ void observe_kernel(CudaHook& hook, cudaStream_t handle) {
   } else if (const StreamId id = hook.enqueue(stream)) {
     latest_run = {id, events_written() + 1, is_in_span};
     hook.write(Work{id, WorkKind::kernel});
+  } else {
+    graphs::capture_work(*stream, Work{0, WorkKind::kernel});
   }
 }
 
 void observe_kernel(CudaHook& hook, const cudaLaunchConfig_t* config) {
   if (config != nullptr) observe_kernel(hook, config->stream);
-}
-
-// G12. To free null is the usual way to start CUDA, and waits for nothing.
-void observe_free(CudaHook& hook, void* address) {
-  if (address == nullptr) return;
-  auto device = hook.cuda().describe(address).device;
-  if (!device) device = hook.cuda().device();
-  hook.write(Free{device.value_or(0), reinterpret_cast<std::uintptr_t>(address),
-                  native_caller(hook.caller())});
-  hook.may_block();
 }
 
 }  // namespace
@@ -72,43 +61,32 @@ RANKTAPE_CUDA_TWIN_HOOKS(__cudaLaunchKernel, _ptsz,  // I6
 RANKTAPE_CUDA_TWIN_HOOKS(cudaLaunchKernelExC, _ptsz,
     (const cudaLaunchConfig_t* config, const void* kernel, void** values), (config, kernel, values),
     observe_kernel(hook, config))
-RANKTAPE_CUDA_TWIN_HOOKS(cudaGraphLaunch, _ptsz, (cudaGraphExec_t graph, cudaStream_t stream),
-    (graph, stream),
-    observe_work(hook, stream, WorkKind::graph))
 
 RANKTAPE_CUDA_TWIN_HOOKS(cudaLaunchHostFunc, _ptsz,
     (cudaStream_t stream, cudaHostFn_t callback, void* data), (stream, callback, data),
-    observe_work(hook, stream, WorkKind::host_function))
+    graphs::write_or_capture(hook, stream, WorkKind::host_function))
 RANKTAPE_CUDA_TWIN_HOOKS(cudaLaunchHostFunc_v2, _ptsz,
     (cudaStream_t stream, cudaHostFn_t callback, void* data, unsigned mode),
     (stream, callback, data, mode),
-    observe_work(hook, stream, WorkKind::host_function))
+    graphs::write_or_capture(hook, stream, WorkKind::host_function))
 RANKTAPE_CUDA_TWIN_HOOKS(cudaStreamAddCallback, _ptsz,
     (cudaStream_t stream, cudaStreamCallback_t callback, void* data, unsigned flags),
     (stream, callback, data, flags),
-    observe_work(hook, stream, WorkKind::host_function))
+    graphs::write_or_capture(hook, stream, WorkKind::host_function))
 
 RANKTAPE_CUDA_TWIN_HOOKS(cudaMemset, _ptds, (void* to, int value, size_t bytes), (to, value, bytes),
-    observe_work(hook, nullptr, WorkKind::memset))
+    graphs::write_or_capture(hook, nullptr, WorkKind::memset))
 RANKTAPE_CUDA_TWIN_HOOKS(cudaMemsetAsync, _ptsz,
     (void* to, int value, size_t bytes, cudaStream_t stream), (to, value, bytes, stream),
-    observe_work(hook, stream, WorkKind::memset))
+    graphs::write_or_capture(hook, stream, WorkKind::memset))
 RANKTAPE_CUDA_TWIN_HOOKS(cudaMemset2D, _ptds,
     (void* to, size_t pitch, int value, size_t width, size_t height),
     (to, pitch, value, width, height),
-    observe_work(hook, nullptr, WorkKind::memset))
+    graphs::write_or_capture(hook, nullptr, WorkKind::memset))
 RANKTAPE_CUDA_TWIN_HOOKS(cudaMemset2DAsync, _ptsz,
     (void* to, size_t pitch, int value, size_t width, size_t height, cudaStream_t stream),
     (to, pitch, value, width, height, stream),
-    observe_work(hook, stream, WorkKind::memset))
-
-RANKTAPE_CUDA_HOOK(cudaFree, (void* address), (address),
-    observe_free(hook, address))
-RANKTAPE_CUDA_HOOK(cudaFreeHost, (void* address), (address),
-    observe_free(hook, address))
-RANKTAPE_CUDA_TWIN_HOOKS(cudaFreeAsync, _ptsz, (void* address, cudaStream_t stream),
-    (address, stream),
-    observe_work(hook, stream, WorkKind::free))
+    graphs::write_or_capture(hook, stream, WorkKind::memset))
 // clang-format on
 
 }  // namespace ranktape::hooks

@@ -132,6 +132,19 @@ TEST(Loading, I2ACallerThatLinksNeitherFindsThemByName) {
             "nccl 22100\n= 0\nruntime 12040\n= 0\n");
 }
 
+TEST(Loading, I3AHandleGivesTheHooksOfOneCopyAndASecondIsNamed) {
+  const Recording run = record_unchanged(
+      "./loader handles mock_nccl/libnccl.so.2 mock_nccl_hashed/libnccl-3c4d.so.2");
+  EXPECT_EQ(run.status, 0);
+  EXPECT_THAT(run.lines(), ElementsAre("group", HasSubstr("libnccl-3c4d.so.2, a second copy")));
+}
+
+TEST(Loading, I4AStaticRuntimeIsNoticedBesideASharedOne) {
+  const Recording run = record_unchanged("./with_static_runtime");
+  EXPECT_THAT(run.libraries(), testing::Contains("cuda 13.0"));
+  EXPECT_THAT(run.lines(), testing::Contains(HasSubstr("-cudart shared")));
+}
+
 TEST(Loading, TheNextPreloadedLibraryWinsForEveryVersion) {
   const Recording run = record("./loader global ./plugin_12.so ./plugin_13.so",
                                "LD_PRELOAD='" RECORDER ":mock_cuda_unversioned/libpreloaded.so'");

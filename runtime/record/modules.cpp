@@ -1,9 +1,28 @@
 #include "runtime/record/modules.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <cstring>
 #include <span>
 
 namespace ranktape::hooks {
+namespace {
+
+// Stripping takes the runtime's symbols, but not its texts.
+int has_runtime_text(dl_phdr_info* info, std::size_t /*size*/, void* found) {
+  constexpr std::string_view kText = "CUDA driver version is insufficient for CUDA runtime version";
+  for (const auto& segment : std::span(info->dlpi_phdr, info->dlpi_phnum)) {
+    if (segment.p_type != PT_LOAD || (segment.p_flags & (PF_R | PF_W)) != PF_R) continue;
+    const auto* start = reinterpret_cast<const void*>(info->dlpi_addr + segment.p_vaddr);
+    if (memmem(start, segment.p_filesz, kText.data(), kText.size()) != nullptr) {
+      *static_cast<bool*>(found) = true;
+      break;
+    }
+  }
+  return 1;  // the executable comes first
+}
+
+}  // namespace
 
 Module Module::from(const dl_phdr_info& info) noexcept {
   Module module;
@@ -30,6 +49,18 @@ bool Module::holds(const void* address) const noexcept {
 
 std::optional<Module> module_at(const void* address) noexcept {
   return find_module([address](const Module& module) { return module.holds(address); });
+}
+
+bool is_beside_static_runtime(const void* address) noexcept {
+  const auto module = module_at(address);
+  if (!module || *module->path != '\0') return false;
+  static constinit std::atomic<int> known{-1};
+  if (known < 0) {
+    bool found = false;
+    dl_iterate_phdr(has_runtime_text, &found);
+    known = found ? 1 : 0;
+  }
+  return known == 1;
 }
 
 }  // namespace ranktape::hooks

@@ -39,4 +39,7 @@ std::optional<Module> find_module(Predicate matches) noexcept {
 
 std::optional<Module> module_at(const void* address) noexcept;
 
+// I4: whether the address lies in the executable, and a CUDA runtime was linked into that.
+bool is_beside_static_runtime(const void* address) noexcept;
+
 }  // namespace ranktape::hooks

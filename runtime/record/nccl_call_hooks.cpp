@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "runtime/record/graphs.hpp"
 #include "runtime/record/native_caller.hpp"
 #include "runtime/record/nccl_hook.hpp"
 #include "runtime/record/thread_work.hpp"
@@ -48,11 +49,11 @@ void observe_call(NcclHook& hook, const Request& request, ncclComm_t handle,
   const bool has_device = comm && comm->device.load() >= 0;
   const auto stream = streams().find(
       runtime, stream_handle, has_device ? std::optional(comm->device.load()) : std::nullopt);
-  if (is_capturing(runtime, *stream)) return write_unmodelled("NCCL calls in a CUDA graph");  // C7
+  const bool is_captured = is_capturing(runtime, *stream);
   if (records_an_event(config)) write_unmodelled("ncclCollConfig_t::launchCompletionEvent");
 
   const Call call{.comm = comm ? comm->id : 0,
-                  .stream = streams().number(runtime, *stream),
+                  .stream = is_captured ? 0 : streams().number(runtime, *stream),
                   .signature = {.function = request.function,
                                 .type = from_nccl_type(request.type),
                                 .reduction = reduction_of(request, comm.get()),
@@ -61,11 +62,18 @@ void observe_call(NcclHook& hook, const Request& request, ncclComm_t handle,
                   .send_address = reinterpret_cast<std::uintptr_t>(request.send),
                   .receive_address = reinterpret_cast<std::uintptr_t>(request.receive),
                   .stack = native_caller(hook.caller())};
-  if (comm) {
+  if (is_captured) {
+    graphs::capture_call(hook, *stream, call, std::move(comm));  // C7
+  } else if (comm) {
     thread_work().call(hook, call, std::move(comm), stream);
   } else {
     hook.write(call);
   }
+}
+
+void observe_group_end(NcclHook& hook, bool launches) {
+  thread_work().end_group(hook, launches);
+  graphs::capture_group_end(launches);
 }
 
 void observe_reduction_create(NcclHook& hook, const ncclRedOp_t* reduction, ncclComm_t handle) {
@@ -147,9 +155,9 @@ RANKTAPE_NCCL_HOOK(ncclRecv,
 RANKTAPE_NCCL_HOOK(ncclGroupStart, (), (),
     thread_work().start_group(hook))
 RANKTAPE_NCCL_HOOK(ncclGroupEnd, (), (),
-    thread_work().end_group(hook, true))
+    observe_group_end(hook, true))
 RANKTAPE_NCCL_HOOK(ncclGroupSimulateEnd, (ncclSimInfo_t* estimate), (estimate),
-    thread_work().end_group(hook, false))
+    observe_group_end(hook, false))
 
 RANKTAPE_NCCL_HOOK(ncclRedOpCreatePreMulSum,
     (ncclRedOp_t* reduction, void* scalar, ncclDataType_t type, ncclScalarResidence_t residence,

@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "runtime/record/fingerprint_devices.hpp"
+#include "runtime/record/modules.hpp"
 #include "runtime/record/native_caller.hpp"
 #include "runtime/record/nccl_hook.hpp"
 #include "runtime/record/thread_work.hpp"
@@ -66,6 +67,8 @@ std::shared_ptr<Communicator> make_communicator(const NcclHook& hook, const Prov
 // Fills in the rest of the event, and writes it.
 Creation write_create(NcclHook& hook, const Provider& runtime, CommCreate event,
                       ncclComm_t* output) {
+  // Another library, such as a CUDA-aware MPI, may have brought a shared one that it never calls.
+  if (is_beside_static_runtime(hook.caller())) write_unmodelled(kStaticRuntime);
   fingerprints::before_communicator(event.device);
   auto comm = make_communicator(hook, runtime, event.device, event.is_blocking);
   event.gpu = gpu_hash(runtime, event.device);

@@ -97,14 +97,19 @@ TEST(NcclHooks, C2AHandleThatIsWrittenLaterIsBoundBeforeItsFirstCall) {
       "bound c2 rank 1 of 2", "all_gather 2 int8 c2 s1"}));
 }
 
-TEST(NcclHooks, C7CapturedWorkIsNotWritten) {
+TEST(NcclHooks, C7CapturedWorkIsWrittenAtItsLaunchUnlessItWasEdited) {
   const Recording run = run_counting("capture");
   EXPECT_EQ(run.lines(), (Lines{
       kCreate, kReturn, kFirstStream, "record e1 s1",
-      "unmodelled: NCCL calls in a CUDA graph",
-      "graph s1", "all_gather 3 int8 c1 s1"}));
+      "all_gather 3 int8 c1 s1",
+      "graph s1", "kernel s1", "copy 4 pinned to device s1 async",
+      "group", "graph s1", "all_gather 1 int8 c1 s1", "end",
+      "group", "graph s1", "all_gather 2 int8 c1 s1", "end",
+      "record e2 s1", "stream s2 non_blocking device 0", "wait s2 e2", "record e3 s1",
+      "unmodelled: a CUDA graph that was built or edited by hand, and may hold NCCL calls",
+      "graph s1"}));
   EXPECT_THAT(run.printed(), ElementsAre(2));  // the job's own records
-  EXPECT_THAT(run.completed(), ElementsAre(3));
+  EXPECT_THAT(run.completed(), ElementsAre(1, 2, 3));
 }
 
 TEST(NcclHooks, I7WhatCannotBeExpressedIsNamedOnce) {
@@ -147,7 +152,8 @@ TEST(NcclHooks, I4WithoutASharedRuntimeTheTapeSaysWhatItLacks) {
   EXPECT_EQ(record_unchanged("./without_runtime").lines(),
             (Lines{"create c1 rank 1 of 2 device -1", kReturn, "stream s1 legacy device 3",
                    "send 5 int8 peer 0 c1 s1",
-                   "unmodelled: CUDA calls (the job has no shared CUDA runtime)"}));
+                   "unmodelled: CUDA calls, as the program has no shared CUDA runtime "
+                   "(link it with `nvcc -cudart shared`)"}));
 }
 
 TEST(Completion, C1WorkInProgressIsMarkedOnlyOnceItIsInItsStream) {

@@ -15,15 +15,20 @@ ranktape_preload(
           rank/context.cpp
           rank/cuda_copies.cpp
           rank/cuda_events.cpp
+          rank/cuda_graphs.cpp
           rank/cuda_streams.cpp
           rank/driver_kernels.cpp
           rank/injection.cpp
           rank/nccl_calls.cpp
           rank/nccl_communicators.cpp
           rank/nccl_library.cpp
+          rank/pools.cpp
           rank/queries.cpp
+          rank/runtime_kernels.cpp
           rank/streams.cpp
   USES virtual_device virtual_connection nvidia_headers)
+target_include_directories(ranktape_virtual PRIVATE include)
+install(DIRECTORY include/ DESTINATION include)
 
 ranktape_test(coordinator_test SOURCES arena_test.cpp coordinator_test.cpp dispatcher_test.cpp
               USES coordinator virtual_connection)

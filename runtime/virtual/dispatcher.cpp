@@ -29,6 +29,14 @@ CommId aborted_by(const Event& event) {
   return aborts ? end->comm : 0;
 }
 
+// C1, C2: whether a rank has yet to call for the communicator's creation.
+bool is_gathering(const Machine& machine, const Placement& place) {
+  if (is_failure(place.result)) return false;
+  return place.size == 0 ||
+         std::ranges::any_of(machine.members(place.communicator),
+                             [](const Party& member) { return member.process == kNoProcess; });
+}
+
 bool involves(const Deadlock& deadlock, ProcessId process) {
   return std::ranges::any_of(deadlock.events,
                              [&](const Origin& event) { return event.process == process; }) ||
@@ -94,8 +102,11 @@ void Dispatcher::handle(ProcessId process, const protocol::Request& request, Tim
                              machine_.is_reached(ticket) ? Result::success : Result::in_progress});
           },
           [&](const protocol::Locate& locate) {
-            const Placement place = machine_.placement(process, locate.comm)
-                                        .value_or(Placement{.result = Result::invalid_argument});
+            Placement place = machine_.placement(process, locate.comm)
+                                  .value_or(Placement{.result = Result::invalid_argument});
+            if (!locate.is_blocking && is_gathering(machine_, place)) {
+              place.result = Result::in_progress;
+            }
             answer(process, {.question = locate.question,
                              .result = place.result,
                              .size = place.size,

@@ -16,6 +16,8 @@ void wait_before_free(int device);
 cudaError_t wait_if_hostile(int device, const char* call);
 // S8: fails if a capture forbids this thread to allocate or free.
 cudaError_t check_captures();
+// Frees a block of the stream-ordered allocator, which waits for nothing. False for other memory.
+bool free_if_from_pool(void* pointer);
 // Runs `unmap` once no work that was issued so far can touch its memory. It does not wait.
 void unmap_after_work(std::size_t bytes, std::function<void()> unmap);
 
@@ -24,7 +26,8 @@ void unmap_after_work(std::size_t bytes, std::function<void()> unmap);
 extern "C" {
 
 // The eager wait before the host computes in a stream's place. Stream 0 is the legacy stream of
-// `device`. Returns 0 or a cudaError_t. It can block for long, so release the GIL.
+// `device`. Returns 0 or a cudaError_t, as for a stream that is being captured. It can block for
+// long, so release the GIL.
 __attribute__((visibility("default"))) int ranktape_virtual_wait_stream(int device, void* stream);
 
 // The same, but once the job is stuck in such waits it returns cudaErrorNotReady. The caller then

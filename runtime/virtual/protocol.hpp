@@ -68,7 +68,8 @@ struct Peek {
 struct Locate {
   QuestionId question = 0;
   CommId comm = 0;
-  RANKTAPE_RECORD(4, question, comm)
+  bool is_blocking = true;  // or else the answer is `in_progress` until every rank has called
+  RANKTAPE_RECORD(4, question, comm, is_blocking)
 };
 
 // Asks for a key that the job has not had. It depends only on how often `asker` has asked.

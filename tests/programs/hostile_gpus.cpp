@@ -110,7 +110,7 @@ void captures() {
   EXPECT(survives(apart, kGlobal, [&] { OK(clear(cudaStreamLegacy)); }));
   EXPECT(!survives(blocking, kGlobal,
                    [&] { EXPECT(clear(cudaStreamLegacy) == cudaErrorStreamCaptureImplicit); }));
-  EXPECT(!survives(apart, kGlobal, [&] { EXPECT(clear(apart) == cudaErrorNotSupported); }));
+  EXPECT(survives(apart, kGlobal, [&] { OK(clear(apart)); }));
 
   EXPECT(!survives(apart, kLocal, [&] { EXPECT(allocate() == kForbidden); }));
   EXPECT(!survives(apart, kGlobal, [&] { EXPECT(cudaStreamQuery(blocking) == kForbidden); }));

@@ -206,12 +206,8 @@ void one_thread() {
     OK(cudaSetDevice(gpu));
     OK(ncclCommInitRankScalable(&comms.at(gpu), kGpus, gpu, 2, ids.data(), &config));
   }
-  OK(ncclGroupEnd());
-  for (ncclComm_t comm : comms) {
-    ncclResult_t state = ncclInProgress;
-    while (state == ncclInProgress) OK(ncclCommGetAsyncError(comm, &state));
-    OK(state);
-  }
+  EXPECT(ncclGroupEnd() == ncclInProgress);
+  for (ncclComm_t comm : comms) await_readiness(comm);
   sum_from_one_thread(comms);
 }
 

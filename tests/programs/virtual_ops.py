@@ -89,7 +89,7 @@ def probe_the_driver_is_virtual_and_suits_the_runtime():
     lookup = (b"cuMemCreate", ctypes.byref(call), 12000, ctypes.c_uint64(0), None)
     assert driver.cuGetProcAddress_v2(*lookup) == 0
     driver.cuGetErrorString(ctypes.CFUNCTYPE(ctypes.c_int)(call.value)(), ctypes.byref(text))
-    assert text.value == b"ranktape's virtual GPUs do not support cuMemCreate"
+    assert text.value.startswith(b"ranktape's virtual GPUs do not support cuMemCreate: leave it")
 
 
 def probe_memory_is_counted_and_runs_out():

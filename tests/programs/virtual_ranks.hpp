@@ -52,6 +52,28 @@ inline cudaStream_t new_stream(unsigned flags = cudaStreamNonBlocking) {
   return stream;
 }
 
+inline cudaGraphExec_t end_capture(cudaStream_t stream) {
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  OK(cudaStreamEndCapture(stream, &graph));
+  OK(cudaGraphInstantiate(&executable, graph, 0));
+  OK(cudaGraphDestroy(graph));
+  return executable;
+}
+
+inline cudaGraphExec_t capture(cudaStream_t stream, const std::function<void()>& work) {
+  OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+  work();
+  return end_capture(stream);
+}
+
+// C1
+inline void await_readiness(ncclComm_t comm) {
+  ncclResult_t state = ncclInProgress;
+  while (state == ncclInProgress) OK(ncclCommGetAsyncError(comm, &state));
+  OK(state);
+}
+
 struct Rank {
   int rank = 0;
   int size = 0;

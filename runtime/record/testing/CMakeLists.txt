@@ -53,6 +53,11 @@ endfunction()
 
 record_program(loader)
 record_program(without_runtime nvidia_headers mock_nccl)
+# The same with a real static runtime, and a shared one that something else has brought.
+get_filename_component(cudart_folder ${RANKTAPE_CUDART_LIBRARY} DIRECTORY)
+add_executable(with_static_runtime without_runtime.cpp)
+record_test_part(with_static_runtime nvidia_headers -Wl,-u,cudaMalloc,--no-as-needed
+                 ${cudart_folder}/libcudart_static.a mock_nccl mock_cuda_13)
 record_program(real_scenarios nvidia_libraries)
 record_program(cuda_scenarios nvidia_headers mock_cuda_13)
 record_program(nccl_scenarios nvidia_headers mock_cuda_13 mock_nccl)

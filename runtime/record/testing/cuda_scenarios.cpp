@@ -54,7 +54,8 @@ SCENARIO(stream_handles) {
   cudaStreamDestroy(unused);
 
   void* runtime = dlopen("libcudart.so.13", RTLD_NOW | RTLD_NOLOAD);
-  reinterpret_cast<decltype(&cudaStreamCreate)>(dlsym(runtime, "cudaStreamCreate"))(&stream);
+  void* unhooked = dlvsym(runtime, "cudaStreamCreate", "libcudart.so.13");
+  reinterpret_cast<decltype(&cudaStreamCreate)>(unhooked)(&stream);
   launch(stream);
 }
 

@@ -1,4 +1,5 @@
-// Links neither NCCL nor CUDA. Usage: loader local|global [PLUGIN...], or loader lookup [LIBRARY].
+// Links neither NCCL nor CUDA. Usage: loader local|global [PLUGIN...], loader lookup [LIBRARY],
+// or loader handles LIBRARY...
 #include <dlfcn.h>
 
 #include <cstdio>
@@ -28,6 +29,13 @@ int main(int argc, char** argv) {
       std::printf("= %d\n", find<int()>(RTLD_DEFAULT, name)());
     }
     return 0;
+  }
+  if (mode == "handles") {
+    for (void* handle : handles) {
+      find<int()>(handle, "ncclCommInitRank");
+      std::printf("= %d\n", find<int()>(handle, "ncclGroupStart")());
+    }
+    return dlerror() == nullptr ? 0 : 3;
   }
   for (int round = 0; round < 2; ++round) {
     for (void* handle : handles) find<void()>(handle, "run_plugin")();

@@ -117,7 +117,10 @@ int cudaStreamGetFlags(Handle stream, unsigned* flags) {
 }
 
 int cudaStreamBeginCapture(Handle stream) { return capturing.insert(stream), 0; }
-int cudaStreamEndCapture(Handle stream) { return capturing.erase(stream), 0; }
+int cudaStreamEndCapture(Handle stream, Handle* graph) {
+  return capturing.erase(stream), *graph = 0x200, 0;
+}
+int cudaGraphInstantiate(Handle* executable, Handle graph) { return *executable = graph + 1, 0; }
 int cudaStreamIsCapturing(Handle stream, int* status) {
   return *status = static_cast<int>(capturing.contains(stream)), 0;
 }
@@ -160,6 +163,7 @@ MOCK_LAUNCH(cudaLaunchCooperativeKernel)
 MOCK_LAUNCH(__cudaLaunchKernel)
 RANKTAPE_MOCK(cudaLaunchKernelExC, 0, 0)
 MOCK(cudaGraphLaunch, 2)
+MOCK(cudaGraphNodeSetEnabled, 3)
 MOCK(cudaLaunchHostFunc, 3)
 MOCK(cudaLaunchHostFunc_v2, 4)
 MOCK(cudaStreamAddCallback, 4)

@@ -237,10 +237,15 @@ SCENARIO(capture) {
   gather(comm, 2, stream);
   cudaEventRecord(event, stream);
   cudaStreamWaitEvent(make_stream(), event, 0);  // joins the capture
-  cudaStreamEndCapture(stream, nullptr);
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  cudaStreamEndCapture(stream, &graph);
+  cudaGraphInstantiate(&executable, graph, 0);
   print(mock_events_recorded());
-  cudaGraphLaunch(nullptr, stream);
   gather(comm, 3, stream);
+  cudaGraphLaunch(executable, stream);
+  cudaGraphNodeSetEnabled(executable, nullptr, 0);
+  cudaGraphLaunch(executable, stream);
 }
 
 SCENARIO(unmodelled) {

@@ -20,6 +20,24 @@ set_target_properties(
              LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${RANKTAPE_PARTS_DIR}/driver)
 install(TARGETS virtual_nvml LIBRARY DESTINATION ${RANKTAPE_PARTS_DIR}/driver)
 
+# For unsupported.cpp: each function that either runtime declares, and each of its other names.
+set(refusals "")
+foreach(folder ${RANKTAPE_CUDA12_INCLUDE_DIR} ${RANKTAPE_CUDA_INCLUDE_DIR})
+  file(READ ${folder}/cuda_runtime_api.h header)
+  string(REGEX MATCHALL "cudaError_t +CUDARTAPI +cuda[A-Za-z0-9_]+" functions "${header}")
+  list(TRANSFORM functions REPLACE ".* (.+)" "REFUSE(\\1, \\1)")
+  string(REGEX MATCHALL "API_PT(SZ|DS)\\(cuda[A-Za-z0-9_]+" twins "${header}")
+  list(TRANSFORM twins REPLACE "API_PTSZ\\((.+)" "REFUSE(\\1_ptsz, \\1)")
+  list(TRANSFORM twins REPLACE "API_PTDS\\((.+)" "REFUSE(\\1_ptds, \\1)")
+  list(APPEND refusals ${functions} ${twins})
+endforeach()
+list(FILTER refusals EXCLUDE REGEX "_pt..\\)$")
+list(REMOVE_DUPLICATES refusals)
+list(JOIN refusals "\n" refusals)
+file(CONFIGURE OUTPUT runtime_functions.inc CONTENT "${refusals}\n")
+set_source_files_properties(unsupported.cpp PROPERTIES INCLUDE_DIRECTORIES
+                                                       ${CMAKE_CURRENT_BINARY_DIR})
+
 add_library(virtual_device OBJECT cupti.cpp devices.cpp driver.cpp errors.cpp kernels.cpp
                                   memory.cpp properties.cpp unsupported.cpp visibility.cpp)
 target_sources(virtual_device INTERFACE $<TARGET_OBJECTS:virtual_device_cuda12>)

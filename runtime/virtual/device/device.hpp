@@ -31,8 +31,10 @@ cudaError_t set_current(int device);
 cudaError_t report(cudaError_t error);
 
 // Reports cudaErrorNotSupported, which cudaGetErrorString then explains as
-// "ranktape's virtual GPUs do not support <what>".
-cudaError_t refuse(const char* what);
+// "ranktape's virtual GPUs do not support <what>: <way forward>".
+inline constexpr const char* kLeaveItOut =
+    "leave it out under `ranktape sim`, or use `ranktape record` on real GPUs";
+cudaError_t refuse(const char* what, const char* way_forward = kLeaveItOut);
 
 enum class MemoryKind { kPageable, kPinned, kDevice, kManaged };
 
@@ -51,5 +53,7 @@ void* allocate(int device, std::size_t size);
 // Work that was issued earlier may go on using the memory. Returns false unless `allocate` gave
 // the pointer. It takes the context's lock.
 bool release(void* pointer);
+// The same for all that was allocated while the device was current.
+void release_all(int device);
 
 }  // namespace ranktape::device

@@ -19,6 +19,7 @@ namespace {
 
 thread_local int current_device = 0;
 std::array<std::atomic<bool>, kGpusMax> contexts;
+std::array<std::atomic<unsigned>, kGpusMax> device_flags;
 
 // Read at the first CUDA call and not at load time, since scripts set the variable themselves.
 const std::vector<int>& visible_gpus() {
@@ -96,8 +97,17 @@ RANKTAPE_DEVICE_API cudaError_t cudaGetDevice(int* device) {
 
 RANKTAPE_DEVICE_API cudaError_t cudaSetDevice(int device) { return set_current(device); }
 
-RANKTAPE_DEVICE_API cudaError_t cudaSetDeviceFlags(unsigned /*flags*/) {
-  return check_visible(current());  // the flags only choose how the host waits
+// The flags only choose how the host waits.
+RANKTAPE_DEVICE_API cudaError_t cudaSetDeviceFlags(unsigned flags) {
+  if (const cudaError_t error = check_visible(current())) return error;
+  device_flags[current()] = flags;
+  return cudaSuccess;
+}
+
+RANKTAPE_DEVICE_API cudaError_t cudaGetDeviceFlags(unsigned* flags) {
+  if (flags == nullptr) return report(cudaErrorInvalidValue);
+  *flags = device_flags[current()] | cudaDeviceMapHost;
+  return check_visible(current());
 }
 
 RANKTAPE_DEVICE_API cudaError_t cudaRuntimeGetVersion(int* version) {
@@ -122,6 +132,11 @@ RANKTAPE_DEVICE_API cudaError_t cudaDeviceCanAccessPeer(int* can_access, int dev
 RANKTAPE_DEVICE_API cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned /*flags*/) {
   if (const cudaError_t error = check_visible(peer)) return error;
   return report(cudaErrorPeerAccessUnsupported);
+}
+
+RANKTAPE_DEVICE_API cudaError_t cudaDeviceDisablePeerAccess(int peer) {
+  if (const cudaError_t error = check_visible(peer)) return error;
+  return report(cudaErrorPeerAccessNotEnabled);
 }
 
 // As on a GPU with no profiler attached, these do nothing.

@@ -120,7 +120,14 @@ struct Refusals {
 };
 
 CUresult refuse_slot(std::size_t slot) {
-  explain_refusal(Guarded<Refusals>()->names[slot].c_str());
+  const std::string name = Guarded<Refusals>()->names[slot];
+  if (name == "cuGetExportTable") {  // I4: the private way in which a runtime starts
+    explain_refusal("a statically linked CUDA runtime",
+                    "link with `nvcc -cudart shared` and libnccl.so, and leave out the libraries "
+                    "that bring a runtime of their own, such as cuBLAS");
+  } else {
+    explain_refusal(name.c_str());
+  }
   return CUDA_ERROR_NOT_SUPPORTED;
 }
 

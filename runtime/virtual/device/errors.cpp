@@ -2,10 +2,15 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <set>
+#include <string>
 #include <utility>
 
 #include "runtime/virtual/device/export.hpp"
+#include "runtime/virtual/device/guarded.hpp"
 #include "runtime/virtual/device/internal.hpp"
+
+extern "C" [[gnu::weak, gnu::visibility("default")]] const char* Py_GetVersion();
 
 namespace ranktape::device {
 namespace {
@@ -25,6 +30,7 @@ constexpr std::array kWordings = {
     WORDING(cudaErrorMemoryAllocation, "out of memory"),
     WORDING(cudaErrorInitializationError, "initialization error"),
     WORDING(cudaErrorCudartUnloading, "driver shutting down"),
+    WORDING(cudaErrorInvalidConfiguration, "invalid configuration argument"),
     WORDING(cudaErrorInvalidPitchValue, "invalid pitch argument"),
     WORDING(cudaErrorInvalidMemcpyDirection, "invalid copy direction for memcpy"),
     WORDING(cudaErrorInsufficientDriver,
@@ -49,6 +55,17 @@ constexpr std::array kWordings = {
     WORDING(cudaErrorStreamCaptureUnsupported, "operation not permitted when stream is capturing"),
     WORDING(cudaErrorStreamCaptureInvalidated,
             "operation failed due to a previous error during capture"),
+    WORDING(cudaErrorStreamCaptureMerge,
+            "operation would result in a merge of separate capture sequences"),
+    WORDING(cudaErrorStreamCaptureUnmatched,
+            "capture was not ended in the same stream as it began"),
+    WORDING(cudaErrorStreamCaptureUnjoined, "capturing stream has unjoined work"),
+    WORDING(cudaErrorStreamCaptureIsolation,
+            "dependency created on uncaptured work in another stream"),
+    WORDING(cudaErrorCapturedEvent,
+            "operation not permitted on an event last recorded in a capturing stream"),
+    WORDING(cudaErrorGraphExecUpdateFailure, "the graph update was not performed"),
+    WORDING(cudaErrorPeerAccessNotEnabled, "peer access has not been enabled"),
     WORDING(cudaErrorStreamCaptureImplicit,
             "operation would make the legacy stream depend on a capturing blocking stream"),
     WORDING(cudaErrorStreamCaptureWrongThread,
@@ -66,7 +83,11 @@ const Wording& wording(cudaError_t error) {
 }
 
 thread_local cudaError_t last_error = cudaSuccess;
-thread_local std::array<char, 512> last_refusal{};
+thread_local std::array<char, 1024> last_refusal{};
+
+struct Mentions {
+  std::set<std::string> texts;
+};
 
 }  // namespace
 
@@ -75,13 +96,18 @@ cudaError_t report(cudaError_t error) {
   return error;
 }
 
-void explain_refusal(const char* what) {
+bool is_python() { return &Py_GetVersion != nullptr; }
+
+bool is_first_mention(const char* text) { return Guarded<Mentions>()->texts.emplace(text).second; }
+
+void explain_refusal(const char* what, const char* way_forward) {
   std::snprintf(last_refusal.data(), last_refusal.size(),
-                "ranktape's virtual GPUs do not support %s", what);
+                "ranktape's virtual GPUs do not support %.700s: %s", what, way_forward);
+  if (!is_python() && is_first_mention(what)) std::fprintf(stderr, "%s\n", last_refusal.data());
 }
 
-cudaError_t refuse(const char* what) {
-  explain_refusal(what);
+cudaError_t refuse(const char* what, const char* way_forward) {
+  explain_refusal(what, way_forward);
   return report(cudaErrorNotSupported);
 }
 

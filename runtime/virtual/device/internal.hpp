@@ -23,7 +23,15 @@ int cuda_version();
 int attribute(cudaDeviceAttr which, int device);
 
 // `refuse`, but leaving the runtime's last error alone, as a driver call does.
-void explain_refusal(const char* what);
+void explain_refusal(const char* what, const char* way_forward = kLeaveItOut);
+// For a kernel without a host twin: a question about it, and its launch.
+cudaError_t refuse_kernel(const void* stub);
+cudaError_t refuse_launch(const void* stub);
+
+// Python's frameworks check each call and raise its error, so only other programs need telling.
+bool is_python();
+bool is_first_mention(const char* text);
+
 const char* error_text(cudaError_t error);
 
 }  // namespace ranktape::device

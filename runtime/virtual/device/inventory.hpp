@@ -14,6 +14,7 @@ namespace ranktape::device {
 inline constexpr int kGpusMax = 1024;
 inline constexpr const char* kName = "ranktape virtual GPU";
 inline constexpr std::size_t kMemoryBytes = std::size_t{40} << 30;
+inline constexpr int kComputeMajor = 8;
 inline constexpr int kGpusPerPciDomain = 128;
 
 // Zero unless the launcher gave a count within range.

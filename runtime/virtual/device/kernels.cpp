@@ -1,14 +1,15 @@
-// Kernels cannot run here. Their names are kept, so that a launch fails with one.
+// The kernels that a program registers. Their names are kept, so that a launch can fail with one.
 #include <cxxabi.h>
+#include <dlfcn.h>
 
 #include <cstdlib>
 #include <list>
 #include <string>
 #include <vector>
 
-#include "runtime/virtual/device/device.hpp"
 #include "runtime/virtual/device/export.hpp"
 #include "runtime/virtual/device/guarded.hpp"
+#include "runtime/virtual/device/internal.hpp"
 
 namespace ranktape::device {
 namespace {
@@ -43,16 +44,31 @@ struct LaunchConfiguration {
 };
 thread_local LaunchConfiguration pushed;
 
-cudaError_t refuse_kernel(const void* stub) {
+std::string describe_kernel(const void* stub) {
   std::string name = Guarded<Modules>()->name_of(stub);
   if (char* readable = abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr)) {
     name = readable;
     std::free(readable);
   }
-  return refuse(("the CUDA kernel " + name).c_str());
+  return "the CUDA kernel " + name;
 }
 
 }  // namespace
+
+cudaError_t refuse_kernel(const void* stub) {
+  if (is_python()) return refuse(describe_kernel(stub).c_str());
+  return refuse(describe_kernel(stub).c_str(), "give it a host twin with <ranktape/twin.hpp>");
+}
+
+// Nothing makes a program ask whether `<<<...>>>` failed, and its values are wrong from here on.
+cudaError_t refuse_launch(const void* stub) {
+  void* const note = is_python() ? nullptr : dlsym(RTLD_DEFAULT, "ranktape_unmodelled");
+  if (const std::string what = describe_kernel(stub) + ", which has no host twin and did not run";
+      note != nullptr && is_first_mention(what.c_str())) {
+    reinterpret_cast<void (*)(const char*)>(note)(what.c_str());
+  }
+  return refuse_kernel(stub);
+}
 
 RANKTAPE_DEVICE_API Module* __cudaRegisterFatBinary(void* /*binary*/) {
   return &Guarded<Modules>()->loaded.emplace_back();
@@ -97,33 +113,5 @@ RANKTAPE_DEVICE_API cudaError_t __cudaGetKernel(const void** kernel, const void*
   *kernel = stub;
   return cudaSuccess;
 }
-
-RANKTAPE_DEVICE_API cudaError_t __cudaLaunchKernel(const void* kernel) {
-  return refuse_kernel(kernel);
-}
-
-RANKTAPE_DEVICE_API cudaError_t __cudaLaunchKernel_ptsz(const void* kernel) {
-  return refuse_kernel(kernel);
-}
-
-#define REFUSE_KERNEL(name, ...) \
-  RANKTAPE_DEVICE_API cudaError_t name(__VA_ARGS__) { return refuse_kernel(stub); }
-
-REFUSE_KERNEL(cudaLaunchKernel, const void* stub, dim3, dim3, void**, std::size_t, cudaStream_t)
-REFUSE_KERNEL(cudaLaunchKernel_ptsz, const void* stub)
-REFUSE_KERNEL(cudaLaunchKernelExC, const cudaLaunchConfig_t*, const void* stub, void**)
-REFUSE_KERNEL(cudaLaunchKernelExC_ptsz, const cudaLaunchConfig_t*, const void* stub)
-REFUSE_KERNEL(cudaLaunchCooperativeKernel, const void* stub, dim3, dim3, void**, std::size_t,
-              cudaStream_t)
-REFUSE_KERNEL(cudaLaunchCooperativeKernel_ptsz, const void* stub)
-
-// Libraries such as CUB ask about a kernel before they launch it.
-REFUSE_KERNEL(cudaFuncGetAttributes, cudaFuncAttributes*, const void* stub)
-REFUSE_KERNEL(cudaFuncSetAttribute, const void* stub, cudaFuncAttribute, int)
-REFUSE_KERNEL(cudaKernelSetAttributeForDevice, cudaKernel_t stub, cudaFuncAttribute, int, int)
-REFUSE_KERNEL(cudaOccupancyMaxActiveBlocksPerMultiprocessor, int*, const void* stub, int,
-              std::size_t)
-REFUSE_KERNEL(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, int*, const void* stub, int,
-              std::size_t, unsigned)
 
 }  // namespace ranktape::device

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <vector>
 
 #include "runtime/virtual/device/export.hpp"
 #include "runtime/virtual/device/guarded.hpp"
@@ -91,6 +92,7 @@ cudaError_t free_for_job(void* pointer, Origin origin) {
   const Memory memory = classify(pointer);
   if (memory.base != pointer) return report(cudaErrorInvalidValue);
   if (const cudaError_t error = check_captures()) return error;
+  if (origin == Origin::kMalloc && free_if_from_pool(pointer)) return cudaSuccess;  // G12
   wait_before_free(memory.device);
   return unmap_block(pointer, origin) ? cudaSuccess : report(cudaErrorInvalidValue);
 }
@@ -119,10 +121,47 @@ void* allocate(int device, std::size_t size) {
 
 bool release(void* pointer) { return unmap_block(pointer, Origin::kMalloc); }
 
+void release_all(int device) {
+  std::vector<Block> blocks;
+  {
+    const Guarded<Heap> heap;
+    for (const auto& [address, block] : heap->blocks) {
+      if (block.memory.device == device) blocks.push_back(block);
+    }
+  }
+  for (const auto& [memory, origin] : blocks) {
+    if (origin == Origin::kHostRegister) {
+      Guarded<Heap>()->remove(memory.base, origin);
+    } else {
+      unmap_block(memory.base, origin);
+    }
+  }
+}
+
 std::size_t free_bytes(int device) { return kMemoryBytes - Guarded<Heap>()->used_bytes[device]; }
+
+// For NVML, which numbers GPUs physically. It must not be what fixes the visible ones.
+RANKTAPE_DEVICE_API std::size_t ranktape_virtual_used_bytes(int gpu) {
+  const std::map<int, std::size_t> used = Guarded<Heap>()->used_bytes;
+  for (const auto& [device, bytes] : used) {
+    if (physical(device) == gpu) return bytes;
+  }
+  return 0;
+}
 
 RANKTAPE_DEVICE_API cudaError_t cudaMalloc(void** pointer, std::size_t size) {
   return allocate_for_job(__func__, MemoryKind::kDevice, pointer, size);
+}
+
+RANKTAPE_DEVICE_API cudaError_t cudaMallocPitch(void** pointer, std::size_t* pitch,
+                                                std::size_t width, std::size_t rows) {
+  constexpr std::size_t kAlignment = 512;
+  if (pitch == nullptr) return report(cudaErrorInvalidValue);
+  if (width > kMemoryBytes || (width != 0 && rows > kMemoryBytes / width)) {
+    return report(cudaErrorMemoryAllocation);
+  }
+  *pitch = (width + kAlignment - 1) / kAlignment * kAlignment;
+  return allocate_for_job(__func__, MemoryKind::kDevice, pointer, *pitch * rows);
 }
 
 RANKTAPE_DEVICE_API cudaError_t cudaMallocManaged(void** pointer, std::size_t size,
@@ -172,6 +211,22 @@ RANKTAPE_DEVICE_API cudaError_t cudaHostGetDevicePointer(void** on_device, void*
   *on_device = on_host;
   return cudaSuccess;
 }
+
+// Hints on where managed memory should lie, which here has one place. Their later parameters differ
+// between CUDA's versions (I1).
+#define HINT(name)                                                                 \
+  RANKTAPE_DEVICE_API cudaError_t hint_##name(const void* pointer) __asm__(#name); \
+  cudaError_t hint_##name(const void* pointer) {                                   \
+    const bool is_managed = classify(pointer).kind == MemoryKind::kManaged;        \
+    return is_managed ? cudaSuccess : report(cudaErrorInvalidValue);               \
+  }
+HINT(cudaMemAdvise)
+HINT(cudaMemAdvise_v2)
+HINT(cudaMemPrefetchAsync)
+HINT(cudaMemPrefetchAsync_ptsz)
+HINT(cudaMemPrefetchAsync_v2)
+HINT(cudaMemPrefetchAsync_v2_ptsz)
+#undef HINT
 
 RANKTAPE_DEVICE_API cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
   if (const cudaError_t error = check_visible(current())) return error;

@@ -13,7 +13,7 @@ namespace ranktape::device {
 
 int attribute(cudaDeviceAttr which, int device) {
   switch (which) {
-    case cudaDevAttrComputeCapabilityMajor: return 8;
+    case cudaDevAttrComputeCapabilityMajor: return kComputeMajor;
     case cudaDevAttrPciDomainId: return pci_domain(physical(device));
     case cudaDevAttrPciBusId: return pci_bus(physical(device));
     case cudaDevAttrMultiProcessorCount: return 108;
@@ -42,6 +42,7 @@ int attribute(cudaDeviceAttr which, int device) {
     case cudaDevAttrStreamPrioritiesSupported:
     case cudaDevAttrUnifiedAddressing:
     case cudaDevAttrManagedMemory:
+    case cudaDevAttrMemoryPoolsSupported:
     case cudaDevAttrCanMapHostMemory:
     case cudaDevAttrHostRegisterSupported:
     case cudaDevAttrCanUseHostPointerForRegisteredMem: return 1;

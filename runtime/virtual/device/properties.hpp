@@ -47,6 +47,7 @@ static inline cudaError_t fill_properties(cudaDeviceProp* out, int device) {
   out->managedMemory = get(cudaDevAttrManagedMemory);
   out->canMapHostMemory = get(cudaDevAttrCanMapHostMemory);
   out->hostRegisterSupported = get(cudaDevAttrHostRegisterSupported);
+  out->memoryPoolsSupported = get(cudaDevAttrMemoryPoolsSupported);
 #if CUDART_VERSION < 13000
   out->clockRate = get(cudaDevAttrClockRate);
   out->memoryClockRate = get(cudaDevAttrMemoryClockRate);

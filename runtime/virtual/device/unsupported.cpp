@@ -1,54 +1,33 @@
-// Entry points that PyTorch imports and virtual GPUs do not model. Left to the real runtime, they
-// would blame the driver's version; here each fails with its name.
+// Every other function of the CUDA runtime. Left to the real one, it would blame the driver's
+// version; here it fails with its name.
+#include <string_view>
+
 #include "runtime/virtual/device/device.hpp"
 #include "runtime/virtual/device/export.hpp"
 
-// No argument is read, so one definition serves every version's signature. The assembler name keeps
-// it from clashing with the header's declaration.
-#define REFUSE(name)                                              \
-  RANKTAPE_DEVICE_API cudaError_t refuse_##name() __asm__(#name); \
-  cudaError_t refuse_##name() { return ranktape::device::refuse(#name); }
+namespace {
 
-// Graphs hold kernels.
-REFUSE(cudaDeviceGetGraphMemAttribute)
-REFUSE(cudaDeviceSetGraphMemAttribute)
-REFUSE(cudaGraphAddNode)
-REFUSE(cudaGraphConditionalHandleCreate)
-REFUSE(cudaGraphDebugDotPrint)
-REFUSE(cudaGraphDestroy)
-REFUSE(cudaGraphExecDestroy)
-REFUSE(cudaGraphGetNodes)
-REFUSE(cudaGraphInstantiate)
-REFUSE(cudaGraphInstantiateWithFlags)
-REFUSE(cudaGraphLaunch)
-REFUSE(cudaGraphNodeGetDependencies)
-REFUSE(cudaGraphRetainUserObject)
-REFUSE(cudaUserObjectCreate)
-REFUSE(cudaUserObjectRelease)
+cudaError_t refuse_by_name(const char* name) {
+  const auto has = [name](const char* part) {
+    return std::string_view(name).find(part) != std::string_view::npos;
+  };
+  using ranktape::device::refuse;
+  if (has("Symbol")) return refuse(name, "keep the values in memory from cudaMalloc");
+  if (has("Ipc")) return refuse(name, "send the data with ncclSend and ncclRecv");
+  if (has("Memcpy") || has("Memset")) return refuse(name, "use its plain or 2D form");
+  if ((has("Graph") && !has("Graphics")) || has("Capture")) {
+    return refuse(name, "capture the whole graph from streams");
+  }
+  return refuse(name);
+}
 
-// Device code and its variables.
-REFUSE(cudaGetSymbolAddress)
-REFUSE(cudaLibraryGetGlobal)
-REFUSE(cudaLibraryGetKernel)
-REFUSE(cudaLibraryGetKernelCount)
-REFUSE(cudaLibraryGetManaged)
-REFUSE(cudaLibraryGetUnifiedFunction)
-REFUSE(cudaLibraryLoadData)
-REFUSE(cudaLibraryLoadFromFile)
-REFUSE(cudaLibraryUnload)
+}  // namespace
 
-// Device memory is private to its process.
-REFUSE(cudaIpcCloseMemHandle)
-REFUSE(cudaIpcGetEventHandle)
-REFUSE(cudaIpcGetMemHandle)
-REFUSE(cudaIpcOpenEventHandle)
-REFUSE(cudaIpcOpenMemHandle)
+// No argument is read, so one definition serves every version's signature. It is weak, and so gives
+// way to a function that is modelled.
+#define REFUSE(symbol, name)                                                        \
+  RANKTAPE_DEVICE_API [[gnu::weak]] cudaError_t refuse_##symbol() __asm__(#symbol); \
+  cudaError_t refuse_##symbol() { return refuse_by_name(#name); }
 
-// The stream-ordered allocator.
-REFUSE(cudaDeviceGetDefaultMemPool)
-REFUSE(cudaFreeAsync)
-REFUSE(cudaMallocAsync)
-REFUSE(cudaMemPoolGetAttribute)
-REFUSE(cudaMemPoolSetAccess)
-REFUSE(cudaMemPoolSetAttribute)
-REFUSE(cudaMemPoolTrimTo)
+// The build lists them, from the headers of CUDA 12 and 13.
+#include "runtime_functions.inc"

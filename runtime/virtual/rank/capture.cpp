@@ -5,20 +5,56 @@
 
 #include "runtime/virtual/ordering.hpp"
 #include "runtime/virtual/rank/cuda_entry.hpp"
+#include "runtime/virtual/rank/graph.hpp"
+#include "runtime/virtual/rank/queries.hpp"
+#include "runtime/virtual/rank/streams.hpp"
 
 namespace ranktape::ordering {
 namespace {
 
 thread_local cudaStreamCaptureMode threads_mode = cudaStreamCaptureModeGlobal;
 
-// Whether the legacy stream would have to wait for the captured one (S1).
-bool shuts_out(const Capture& capture, const Stream& stream) {
-  return stream.kind == StreamKind::legacy && capture.stream->device == stream.device &&
-         capture.stream->kind != StreamKind::non_blocking;
+struct Place {
+  Capture* capture = nullptr;
+  std::size_t lane = 0;
+
+  explicit operator bool() const { return capture != nullptr; }
+  Graph& graph() const { return *capture->graph; }
+  LaneClock& clock() const { return capture->lanes[lane].clock; }
+
+  void count_work() const {
+    ++clock()[lane];
+    ++graph().nodes;
+  }
+};
+
+Place place_of(Context& context, const Stream& stream) {
+  for (Capture& capture : context.captures) {
+    for (std::size_t lane = 0; lane < capture.lanes.size(); ++lane) {
+      if (capture.lanes[lane].stream.get() == &stream) return {&capture, lane};
+    }
+  }
+  return {};
+}
+
+Capture* capture_numbered(Context& context, std::uint64_t number) {
+  const auto found = std::ranges::find(context.captures, number, &Capture::number);
+  return found == context.captures.end() ? nullptr : &*found;
+}
+
+Place add_lane(Capture& capture, const std::shared_ptr<Stream>& stream) {
+  capture.lanes.push_back({stream});
+  capture.graph->lane_devices.push_back(stream->device);
+  return {&capture, capture.lanes.size() - 1};
+}
+
+[[noreturn]] void spoil(Capture& capture, cudaError_t error) {
+  capture.is_spoilt = true;
+  throw CudaFailure{error};
 }
 
 template <class IsCause>
-bool spoil(Context& context, const IsCause& is_cause) {
+bool spoil_each(Context& context, const IsCause& is_cause) {
   bool has_cause = false;
   for (Capture& capture : context.captures) {
     if (is_cause(capture)) has_cause = capture.is_spoilt = true;
@@ -26,53 +62,110 @@ bool spoil(Context& context, const IsCause& is_cause) {
   return has_cause;
 }
 
-auto capture_of(Locked& context, const std::shared_ptr<Stream>& stream) {
-  return std::ranges::find(context->captures, stream, &Capture::stream);
+// Whether the legacy stream would have to wait for a captured one (S1).
+bool shuts_out(const Capture& capture, const Stream& stream) {
+  return stream.kind == StreamKind::legacy &&
+         std::ranges::any_of(capture.lanes, [&](const Capture::Lane& lane) {
+           return lane.stream->device == stream.device &&
+                  lane.stream->kind != StreamKind::non_blocking;
+         });
+}
+
+bool is_joined(Capture& capture) {
+  for (std::size_t lane = 1; lane < capture.lanes.size(); ++lane) {
+    if (capture.lanes[0].clock[lane] < capture.lanes[lane].clock[lane]) return false;
+  }
+  return true;
 }
 
 void begin(Locked& context, const std::shared_ptr<Stream>& stream, cudaStreamCaptureMode mode) {
-  if (!device::is_hostile()) throw CudaFailure{device::refuse("cudaStreamBeginCapture")};
   require(mode <= cudaStreamCaptureModeRelaxed);
   require(stream->kind != StreamKind::legacy, cudaErrorStreamCaptureUnsupported);
-  require(capture_of(context, stream) == context->captures.end(), cudaErrorIllegalState);
-  context->captures.push_back({stream, mode, context->thread_id()});
+  require(!place_of(*context, *stream), cudaErrorIllegalState);
+  context->captures.push_back(
+      {++context->last_capture, std::make_shared<Graph>(), mode, context->thread_id()});
+  add_lane(context->captures.back(), stream);
+  context->has_captures = true;
 }
 
-void end(Locked& context, const std::shared_ptr<Stream>& stream, cudaGraph_t* graph) {
-  static char empty_graph;
-  const auto capture = capture_of(context, stream);
-  require(capture != context->captures.end(), cudaErrorIllegalState);
-  require(capture->mode == cudaStreamCaptureModeRelaxed || capture->thread == context->thread_id(),
+void end(Locked& context, const Stream& stream, cudaGraph_t* handle) {
+  const Place place = place_of(*context, stream);
+  require(place.capture != nullptr, cudaErrorIllegalState);
+  if (place.lane != 0) spoil(*place.capture, cudaErrorStreamCaptureUnmatched);
+  require(place.capture->mode == cudaStreamCaptureModeRelaxed ||
+              place.capture->thread == context->thread_id(),
           cudaErrorStreamCaptureWrongThread);
-  const bool is_spoilt = capture->is_spoilt;
-  context->captures.erase(capture);
-  if (graph != nullptr) *graph = is_spoilt ? nullptr : reinterpret_cast<cudaGraph_t>(&empty_graph);
-  require(!is_spoilt, cudaErrorStreamCaptureInvalidated);
+  Capture capture = std::move(*place.capture);
+  context->captures.remove_if([&](const Capture& each) { return &each == place.capture; });
+  context->has_captures = !context->captures.empty();
+  if (handle != nullptr) *handle = nullptr;
+  require(!capture.is_spoilt, cudaErrorStreamCaptureInvalidated);
+  require(is_joined(capture), cudaErrorStreamCaptureUnjoined);
+  if (handle == nullptr) return;
+  *handle = reinterpret_cast<cudaGraph_t>(capture.graph.get());
+  context->graphs.emplace(*handle, std::move(capture.graph));
 }
 
-void give_status(Locked& context, const std::shared_ptr<Stream>& stream,
-                 cudaStreamCaptureStatus* status) {
+void give_status(Locked& context, const Stream& stream, cudaStreamCaptureStatus* status,
+                 unsigned long long* number = nullptr) {
   require(status != nullptr);
-  const auto& captures = context->captures;
-  require(std::ranges::none_of(captures, [&](auto& each) { return shuts_out(each, *stream); }),
+  require(std::ranges::none_of(context->captures,
+                               [&](const Capture& each) { return shuts_out(each, stream); }),
           cudaErrorStreamCaptureImplicit);
-  const auto capture = capture_of(context, stream);
-  if (capture == captures.end()) {
-    *status = cudaStreamCaptureStatusNone;
-  } else {
+  *status = cudaStreamCaptureStatusNone;
+  if (const Capture* capture = place_of(*context, stream).capture) {
     *status =
         capture->is_spoilt ? cudaStreamCaptureStatusInvalidated : cudaStreamCaptureStatusActive;
+    if (number != nullptr) *number = capture->number;
   }
+}
+
+// Each version's outputs begin with these (I1).
+void give_info(Locked& context, const Stream& stream, cudaStreamCaptureStatus* status,
+               unsigned long long* number, cudaGraph_t* graph, const void* dependencies) {
+  give_status(context, stream, status, number);
+  const Place place = place_of(*context, stream);
+  if (!place) return;
+  if (dependencies != nullptr) throw CudaFailure{device::refuse("the nodes of a CUDA graph")};
+  if (graph != nullptr) *graph = reinterpret_cast<cudaGraph_t>(&place.graph());
+}
+
+void launch_group(Locked& context, const LaunchPlaces& places,
+                  const std::vector<CapturedCall>& calls) {
+  for (const CapturedCall& each : calls) {
+    require(!each.communicator->is_ended, cudaErrorLaunchFailure);
+  }
+  context->tell(GroupStart{});
+  // M17: this tells the machine that the calls need not connect.
+  context->ask(Work{begin_issue(context, *places.lanes[calls.front().lane]), WorkKind::graph},
+               Task{[] {}});
+  for (const CapturedCall& each : calls) {
+    Stream& stream = *places.lanes[each.lane];
+    Call call = each.call;
+    call.stream = begin_issue(context, stream);
+    seed_queries(context, stream, each.communicator->rank);
+    context->ask(call, {}, each.scalar);
+  }
+  require(!is_failure(context.await(context->ask(GroupEnd{})).result), cudaErrorLaunchFailure);
 }
 
 }  // namespace
 
-void require_uncaptured(Context& context, const Stream& stream) {
-  if (spoil(context, [&](const Capture& each) { return each.stream.get() == &stream; })) {
-    throw CudaFailure{device::refuse("calls on a stream that is being captured")};
-  }
-  require(!spoil(context, [&](const Capture& each) { return shuts_out(each, stream); }),
+void require_usable(Context& context, const Stream& stream) {
+  const Place place = place_of(context, stream);
+  require(!place || !place.capture->is_spoilt, cudaErrorStreamCaptureInvalidated);
+  require(!spoil_each(context, [&](const Capture& each) { return shuts_out(each, stream); }),
           cudaErrorStreamCaptureImplicit);
+}
+
+void require_uncaptured(Context& context, const Stream& stream) {
+  if (const Place place = place_of(context, stream)) {
+    spoil(*place.capture, cudaErrorStreamCaptureUnsupported);
+  }
+}
+
+void require_uncaptured(Context& context, const CudaEvent& event) {
+  require(capture_numbered(context, event.captured.capture) == nullptr, cudaErrorCapturedEvent);
 }
 
 void require_unsafe_calls_allowed(Locked& context) {
@@ -81,35 +174,117 @@ void require_unsafe_calls_allowed(Locked& context) {
     if (capture.thread == context->thread_id()) return capture.mode != cudaStreamCaptureModeRelaxed;
     return capture.mode == cudaStreamCaptureModeGlobal && threads_mode == capture.mode;
   };
-  require(!spoil(*context, forbids), cudaErrorStreamCaptureUnsupported);
+  require(!spoil_each(*context, forbids), cudaErrorStreamCaptureUnsupported);
+}
+
+bool is_captured(Context& context, const Stream& stream) {
+  return place_of(context, stream).capture != nullptr;
+}
+
+void issue_or_capture(Locked& context, Stream& stream, IssueWork issue) {
+  const Place place = place_of(*context, stream);
+  if (!place) return issue(context, stream);
+  place.count_work();
+  place.graph().steps.emplace_back(
+      [lane = place.lane, issue = std::move(issue)](Locked& later, const LaunchPlaces& places) {
+        issue(later, *places.lanes[lane]);
+      });
+}
+
+void record_or_capture(Locked& context, const std::shared_ptr<CudaEvent>& event, Stream& stream,
+                       bool is_external) {
+  require(event->device == stream.device, cudaErrorInvalidResourceHandle);  // S3
+  const Place place = place_of(*context, stream);
+  if (!place || is_external) {
+    return issue_or_capture(context, stream, [event](Locked& later, Stream& lane) {
+      record_event(later, *event, lane);
+    });
+  }
+  const std::size_t mark = place.graph().marks++;
+  event->captured = {place.capture->number, mark, place.clock()};
+  event->is_done = true;  // it no longer stands for its earlier record
+  event->time = nullptr;
+  ++event->records;
+  place.graph().steps.emplace_back(
+      [lane = place.lane, mark](Locked& later, const LaunchPlaces& places) {
+        places.marks[mark]->device = places.lanes[lane]->device;
+        record_event(later, *places.marks[mark], *places.lanes[lane]);
+      });
+}
+
+void wait_or_capture(Locked& context, const std::shared_ptr<Stream>& stream,
+                     const std::shared_ptr<CudaEvent>& event, bool is_external) {
+  Place place = place_of(*context, *stream);
+  Capture* const source = capture_numbered(*context, event->captured.capture);
+  if (source == nullptr || (place && is_external)) {
+    if (place && !is_external) {
+      if (event->records == 0) return;  // S3
+      spoil(*place.capture, cudaErrorStreamCaptureIsolation);
+    }
+    return issue_or_capture(context, *stream, [event](Locked& later, Stream& lane) {
+      make_stream_wait(later, lane, *event);
+    });
+  }
+  if (stream->kind == StreamKind::legacy) spoil(*source, cudaErrorStreamCaptureImplicit);
+  if (!place) place = add_lane(*source, stream);
+  if (place.capture != source) spoil(*place.capture, cudaErrorStreamCaptureMerge);
+  for (const auto& [lane, work] : event->captured.clock) {
+    place.clock()[lane] = std::max(place.clock()[lane], work);
+  }
+  place.graph().steps.emplace_back(
+      [lane = place.lane, mark = event->captured.mark](Locked& later, const LaunchPlaces& places) {
+        make_stream_wait(later, *places.lanes[lane], *places.marks[mark]);
+      });
+}
+
+void capture_call(Locked& context, const Stream& stream, CapturedCall call) {
+  const Place place = place_of(*context, stream);
+  call.capture = place.capture->number;
+  call.lane = place.lane;
+  context->thread().captured_calls.push_back(std::move(call));
+  if (context->thread().group_depth == 0) end_captured_group(context, true);
+}
+
+void end_captured_group(Locked& context, bool launches) {
+  std::map<std::uint64_t, std::vector<CapturedCall>> groups;
+  for (CapturedCall& call : std::exchange(context->thread().captured_calls, {})) {
+    if (launches) groups[call.capture].push_back(std::move(call));
+  }
+  for (auto& [number, calls] : groups) {
+    Capture* const capture = capture_numbered(*context, number);
+    if (capture == nullptr) continue;
+    for (const CapturedCall& call : calls) Place{capture, call.lane}.count_work();
+    capture->graph->steps.emplace_back(
+        [group = std::move(calls)](Locked& later, const LaunchPlaces& places) {
+          launch_group(later, places, group);
+        });
+  }
 }
 
 // clang-format off
 RANKTAPE_CUDA_TWINS(cudaStreamBeginCapture, _ptsz, (cudaStream_t handle, cudaStreamCaptureMode mode),
     begin(context, stream_of.to_ask(context, handle), mode))
 RANKTAPE_CUDA_TWINS(cudaStreamEndCapture, _ptsz, (cudaStream_t handle, cudaGraph_t* graph),
-    end(context, stream_of.to_ask(context, handle), graph))
+    end(context, *stream_of.to_ask(context, handle), graph))
 RANKTAPE_CUDA_ENTRY(cudaThreadExchangeStreamCaptureMode, (cudaStreamCaptureMode* mode),
     require(mode != nullptr);
     std::swap(*mode, threads_mode))
+RANKTAPE_CUDA_TWINS(cudaStreamIsCapturing, _ptsz, (cudaStream_t handle, cudaStreamCaptureStatus* status),
+    give_status(context, *stream_of.to_ask(context, handle), status))
 
-// The versions of these differ only in the later outputs, which describe the graph (I1).
-#define CAPTURE_STATUS(name)                                                               \
-  RANKTAPE_CUDA_TWINS(name, _ptsz, (cudaStream_t handle, cudaStreamCaptureStatus* status), \
-      give_status(context, stream_of.to_ask(context, handle), status))
-CAPTURE_STATUS(cudaStreamIsCapturing)
-CAPTURE_STATUS(cudaStreamGetCaptureInfo)
-CAPTURE_STATUS(cudaStreamGetCaptureInfo_v2)
-CAPTURE_STATUS(cudaStreamGetCaptureInfo_v3)
+#define CAPTURE_INFO(name)                                                                \
+  RANKTAPE_CUDA_TWINS(name, _ptsz,                                                        \
+      (cudaStream_t handle, cudaStreamCaptureStatus* status, unsigned long long* number,  \
+       cudaGraph_t* graph, const void* dependencies),                                     \
+      give_info(context, *stream_of.to_ask(context, handle), status, number, graph, dependencies))
+CAPTURE_INFO(cudaStreamGetCaptureInfo)
+CAPTURE_INFO(cudaStreamGetCaptureInfo_v2)
+CAPTURE_INFO(cudaStreamGetCaptureInfo_v3)
 // clang-format on
-
-RANKTAPE_CUDA_REFUSE(cudaStreamBeginCaptureToGraph, _ptsz)
-RANKTAPE_CUDA_REFUSE(cudaStreamUpdateCaptureDependencies, _ptsz)
-RANKTAPE_CUDA_REFUSE(cudaStreamUpdateCaptureDependencies_v2, _ptsz)
 
 }  // namespace ranktape::ordering
 
 cudaError_t ranktape::check_captures() {
-  if (!device::is_hostile()) return cudaSuccess;
+  if (!ordering::Context::is_capturing()) return cudaSuccess;
   return ordering::run_cuda_entry(ordering::require_unsafe_calls_allowed);
 }

@@ -53,6 +53,11 @@ bool Context::has_pending() {
   return connection != nullptr && connection->settled() != context->deferred_;
 }
 
+bool Context::is_capturing() {
+  const Context* context = the_context;
+  return context != nullptr && context->has_captures;
+}
+
 Connection& Context::connection() {
   if (connection_ == nullptr) {
     const char* socket = std::getenv(environment::kCoordinator);
@@ -105,7 +110,7 @@ void Context::tell(EventBody event) { connection().send_later(make_submit(std::m
 
 std::shared_ptr<Stream> Context::stream(cudaStream_t handle, int device) {
   std::shared_ptr<Stream> found = stream_to_ask(handle, device);
-  require_uncaptured(*this, *found);
+  require_usable(*this, *found);
   return found;
 }
 

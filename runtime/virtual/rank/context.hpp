@@ -9,6 +9,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -58,6 +59,14 @@ struct Stream {
   PollState polls;
 };
 
+using LaneClock = std::map<std::size_t, std::size_t>;  // how much of each lane's work comes before
+
+struct CapturedRecord {
+  std::uint64_t capture = 0;  // its number; 0 for none
+  std::size_t mark = 0;
+  LaneClock clock;
+};
+
 struct CudaEvent {
   int device = 0;
   bool is_timed = true;
@@ -67,14 +76,27 @@ struct CudaEvent {
   bool is_done = true;                      // its latest record is known to be reached
   std::shared_ptr<Clock::time_point> time;  // of that record; valid once it is reached
   PollState polls;
+  CapturedRecord captured;  // if that record was captured
 };
 
-// S8: see capture.hpp.
+struct Graph;
+struct Executable;
+struct Pool;
+struct PoolBlock;
+
+// See capture.hpp.
 struct Capture {
-  std::shared_ptr<Stream> stream;
+  struct Lane {
+    std::shared_ptr<Stream> stream;
+    LaneClock clock;
+  };
+
+  std::uint64_t number = 0;
+  std::shared_ptr<Graph> graph;
   cudaStreamCaptureMode mode = cudaStreamCaptureModeGlobal;
   ThreadId thread = 0;
   bool is_spoilt = false;
+  std::vector<Lane> lanes;  // the first is the stream where it began
 };
 
 struct PreMulSum {
@@ -88,6 +110,11 @@ struct Communicator {
   std::int32_t size = 0;  // 0 until its creation has finished
   std::int32_t rank = 0;
   bool is_ended = false;
+  bool is_blocking = true;
+  // C1: a non-blocking creation goes on after its call. A parent is busy while a child's does (C2).
+  bool is_pending = false;
+  Result creation = Result::success;
+  std::vector<Communicator*> children;
   std::map<int, PreMulSum> reductions;  // by ncclRedOp_t
 };
 
@@ -96,12 +123,21 @@ struct NewCommunicator {
   ncclComm** handle = nullptr;  // the caller's variable
 };
 
+struct CapturedCall {
+  Call call;
+  protocol::Scalar scalar;
+  const Communicator* communicator = nullptr;
+  std::uint64_t capture = 0;
+  std::size_t lane = 0;
+};
+
 struct ThreadState {
   std::optional<ThreadId> id;
   bool issues_work = false;  // false for a background thread, such as a watchdog
   std::unordered_map<int, std::shared_ptr<Stream>> default_streams;  // S2, by device
   std::uint32_t group_depth = 0;
   std::vector<NewCommunicator> new_communicators;  // in its open group
+  std::vector<CapturedCall> captured_calls;        // likewise
 };
 
 // A forked child starts with a new one (I11). None is ever destroyed.
@@ -109,6 +145,7 @@ class Context {
  public:
   // Whether anything that was submitted may be unfinished. It takes no lock.
   static bool has_pending();
+  static bool is_capturing();  // any stream; likewise without a lock
 
   Connection& connection();  // connects on first use; throws Disconnected
   ThreadState& thread();
@@ -123,7 +160,7 @@ class Context {
 
   // These throw CudaFailure for a handle that is not live. Default streams are those of `device`.
   std::shared_ptr<Stream> stream(cudaStream_t handle, int device);
-  std::shared_ptr<Stream> stream_to_ask(cudaStream_t handle, int device);  // during a capture too
+  std::shared_ptr<Stream> stream_to_ask(cudaStream_t handle, int device);  // whatever is captured
   std::shared_ptr<CudaEvent> event(cudaEvent_t handle);
   std::shared_ptr<Stream> make_stream(int device, StreamKind kind);
 
@@ -144,7 +181,15 @@ class Context {
   std::unordered_map<const ncclComm*, std::unique_ptr<Communicator>> communicators;
   std::unordered_map<int, CallCounts> calls;             // NCCL's, by device
   std::set<std::pair<int, const void*>> loaded_kernels;  // with their devices, in hostile mode
-  std::vector<Capture> captures;
+  std::list<Capture> captures;
+  std::atomic<bool> has_captures = false;
+  std::uint64_t last_capture = 0;
+  std::unordered_map<cudaGraph_t, std::shared_ptr<Graph>> graphs;
+  std::unordered_map<cudaGraphExec_t, std::shared_ptr<Executable>> executables;
+  std::unordered_map<cudaMemPool_t, std::shared_ptr<Pool>> pools;
+  std::unordered_map<int, cudaMemPool_t> chosen_pools;  // by device
+  std::vector<void*> unused_blocks;
+  std::unordered_map<void*, std::shared_ptr<PoolBlock>> live_blocks;
   CudaEvent marker;  // recorded in a stream to find what its next operation would wait for
   std::uint64_t submissions = 0;       // of events that can delay a stream
   std::uint64_t overdue_drain_at = 0;  // `submissions` when a drain last waited out its limit

@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/virtual/rank/capture.hpp"
 #include "runtime/virtual/rank/cuda_entry.hpp"
 #include "runtime/virtual/rank/streams.hpp"
 
@@ -55,12 +56,6 @@ Task staged_copy(const Region& to, const Region& from) {
   }};
 }
 
-// Does it outside the lock, since it may take long.
-void run_now(Locked& context, const std::function<void()>& work) {
-  context->thread().issues_work = true;
-  context.while_unlocked(work);
-}
-
 void copy(Locked& context, Stream& stream, Mode mode, const Region& to, const Region& from,
           cudaMemcpyKind kind = cudaMemcpyDefault) {
   require(kind <= cudaMemcpyDefault, cudaErrorInvalidMemcpyDirection);
@@ -71,11 +66,18 @@ void copy(Locked& context, Stream& stream, Mode mode, const Region& to, const Re
              .bytes = to.bytes(),
              .from_address = from.address(),
              .to_address = to.address()};
+  if (mode == Mode::sync) require_uncaptured(*context, stream);
   if (mode == Mode::sync && event.from == Memory::device && event.to == Memory::device) {
     wait_if_hostile(context, stream.device, "cudaMemcpy within device memory");
   }
   const auto transfer = [to, from] { copy_rows(to, from); };
 
+  if (is_captured(*context, stream)) {
+    // A graph reads even a pageable source when its turn comes, and holds up no host.
+    return issue_or_capture(context, stream, [transfer](Locked& later, Stream& lane) {
+      run_in_order(later, lane, WorkKind::kernel, Task{transfer});
+    });
+  }
   if (context->is_clear(stream)) {
     run_now(context, transfer);
   } else {
@@ -92,16 +94,17 @@ void fill(Locked& context, Stream& stream, Mode mode, const Region& region, int 
   if (region.bytes() == 0) return;
   const Memory memory = memory_of(region);
   require(memory != Memory::pageable);
-  if (mode == Mode::sync) wait_if_hostile(context, stream.device, "cudaMemset");
+  if (mode == Mode::sync) {
+    require_uncaptured(*context, stream);
+    wait_if_hostile(context, stream.device, "cudaMemset");
+  }
   const auto write = [region, value] {
     for (std::size_t i = 0; i < region.rows; ++i) std::memset(region.row(i), value, region.width);
   };
 
-  if (context->is_clear(stream)) {
-    run_now(context, write);
-  } else {
-    context->ask(Work{begin_issue(context, stream), WorkKind::memset}, Task{write});
-  }
+  issue_or_capture(context, stream, [write](Locked& later, Stream& lane) {
+    run_in_order(later, lane, WorkKind::memset, Task{write});
+  });
   if (mode == Mode::sync && memory == Memory::pinned) synchronize_stream(context, stream);  // S6
 }
 
@@ -146,19 +149,5 @@ RANKTAPE_CUDA_TWINS(cudaMemset2DAsync, _ptsz,
     (void* to, size_t pitch, int value, size_t width, size_t rows, cudaStream_t stream),
     fill(context, *stream_of(context, stream), Mode::async, {to, pitch, width, rows}, value))
 // clang-format on
-
-RANKTAPE_CUDA_REFUSE(cudaMemcpy3D, _ptds)
-RANKTAPE_CUDA_REFUSE(cudaMemcpy3DAsync, _ptsz)
-RANKTAPE_CUDA_REFUSE(cudaMemcpy3DBatchAsync, _ptsz)
-RANKTAPE_CUDA_REFUSE(cudaMemcpy3DPeer, _ptds)
-RANKTAPE_CUDA_REFUSE(cudaMemcpy3DPeerAsync, _ptsz)
-RANKTAPE_CUDA_REFUSE(cudaMemcpyBatchAsync, _ptsz)
-RANKTAPE_CUDA_REFUSE(cudaMemcpyWithAttributesAsync, _ptsz)
-RANKTAPE_CUDA_REFUSE(cudaMemcpyFromSymbol, _ptds)
-RANKTAPE_CUDA_REFUSE(cudaMemcpyFromSymbolAsync, _ptsz)
-RANKTAPE_CUDA_REFUSE(cudaMemcpyToSymbol, _ptds)
-RANKTAPE_CUDA_REFUSE(cudaMemcpyToSymbolAsync, _ptsz)
-RANKTAPE_CUDA_REFUSE(cudaMemset3D, _ptds)
-RANKTAPE_CUDA_REFUSE(cudaMemset3DAsync, _ptsz)
 
 }  // namespace ranktape::ordering

@@ -61,10 +61,3 @@ struct StreamNames {
                       __VA_ARGS__)                                                                \
   RANKTAPE_CUDA_ENTRY(name##suffix, parameters, const StreamNames stream_of{cudaStreamPerThread}; \
                       __VA_ARGS__)
-
-// An entry point, and its twin, that fail with their name.
-#define RANKTAPE_CUDA_REFUSE(name, suffix)                                        \
-  RANKTAPE_DEVICE_API cudaError_t refuse_##name() __asm__(#name);                 \
-  cudaError_t refuse_##name() { return ranktape::device::refuse(#name); }         \
-  RANKTAPE_DEVICE_API cudaError_t refuse_##name##suffix() __asm__(#name #suffix); \
-  cudaError_t refuse_##name##suffix() { return ranktape::device::refuse(#name); }

@@ -45,19 +45,19 @@ RANKTAPE_CUDA_ENTRY(cudaEventCreateWithFlags, (cudaEvent_t* event, unsigned flag
 RANKTAPE_CUDA_ENTRY(cudaEventDestroy, (cudaEvent_t event),
     destroy(context, event))
 
-// The flags of a record or a wait concern captures only.
 RANKTAPE_CUDA_TWINS(cudaEventRecord, _ptsz, (cudaEvent_t event, cudaStream_t stream),
-    record_event(context, *context->event(event), *stream_of(context, stream)))
-RANKTAPE_CUDA_TWINS(cudaEventRecordWithFlags, _ptsz, (cudaEvent_t event, cudaStream_t stream, unsigned),
-    record_event(context, *context->event(event), *stream_of(context, stream)))
-RANKTAPE_CUDA_TWINS(cudaStreamWaitEvent, _ptsz, (cudaStream_t stream, cudaEvent_t event, unsigned),
-    make_stream_wait(context, *stream_of(context, stream), *context->event(event)))
+    record_or_capture(context, context->event(event), *stream_of(context, stream), false))
+RANKTAPE_CUDA_TWINS(cudaEventRecordWithFlags, _ptsz, (cudaEvent_t event, cudaStream_t stream, unsigned flags),
+    record_or_capture(context, context->event(event), *stream_of(context, stream), flags == cudaEventRecordExternal))
+RANKTAPE_CUDA_TWINS(cudaStreamWaitEvent, _ptsz, (cudaStream_t stream, cudaEvent_t event, unsigned flags),
+    wait_or_capture(context, stream_of(context, stream), context->event(event), flags == cudaEventWaitExternal))
 
 RANKTAPE_CUDA_ENTRY(cudaEventSynchronize, (cudaEvent_t event),
     require_unsafe_calls_allowed(context);
     synchronize_event(context, *context->event(event)))
 RANKTAPE_CUDA_ENTRY(cudaEventQuery, (cudaEvent_t event),
     require_unsafe_calls_allowed(context);
+    require_uncaptured(*context, *context->event(event));
     require(query_event(context, *context->event(event)), cudaErrorNotReady))
 RANKTAPE_CUDA_ENTRY(cudaEventElapsedTime, (float* milliseconds, cudaEvent_t start, cudaEvent_t end),
     elapsed_time(context, milliseconds, start, end))

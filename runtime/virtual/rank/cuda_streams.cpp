@@ -1,9 +1,10 @@
-// The CUDA runtime's entry points for streams.
+// The CUDA runtime's entry points for streams, and for a device as a whole.
 #include <algorithm>
 #include <utility>
 
 #include "runtime/virtual/rank/capture.hpp"
 #include "runtime/virtual/rank/cuda_entry.hpp"
+#include "runtime/virtual/rank/pools.hpp"
 #include "runtime/virtual/rank/queries.hpp"
 #include "runtime/virtual/rank/streams.hpp"
 
@@ -34,6 +35,15 @@ void destroy(Locked& context, cudaStream_t handle) {
   const auto entry = context->streams.extract(handle);
   require(!entry.empty(), cudaErrorInvalidResourceHandle);
   if (entry.mapped()->id != 0) context->tell(StreamDestroy{entry.mapped()->id});
+}
+
+void reset(Locked& context, int ordinal) {
+  drain(context, ordinal);
+  const auto is_its = [ordinal](const auto& entry) { return entry.second->device == ordinal; };
+  std::erase_if(context->streams, is_its);
+  std::erase_if(context->events, is_its);
+  forget_blocks_of(context, ordinal);
+  context.while_unlocked([ordinal] { device::release_all(ordinal); });
 }
 
 unsigned flags_of(const Stream& stream) {
@@ -68,6 +78,9 @@ RANKTAPE_CUDA_TWINS(cudaStreamGetDevice, _ptsz, (cudaStream_t handle, int* ordin
 RANKTAPE_CUDA_TWINS(cudaStreamGetId, _ptsz, (cudaStream_t handle, unsigned long long* id),
     give(id, stream_of.to_ask(context, handle)->serial))
 
+RANKTAPE_CUDA_ENTRY(cudaDeviceReset, (),
+    require_unsafe_calls_allowed(context);
+    reset(context, device::current()))
 RANKTAPE_CUDA_ENTRY(cudaDeviceSynchronize, (),
     require_unsafe_calls_allowed(context);
     synchronize_device(context, device::current()))
@@ -76,6 +89,7 @@ RANKTAPE_CUDA_TWINS(cudaStreamSynchronize, _ptsz, (cudaStream_t handle),
     synchronize_stream(context, *stream_of(context, handle)))
 RANKTAPE_CUDA_TWINS(cudaStreamQuery, _ptsz, (cudaStream_t handle),
     require_unsafe_calls_allowed(context);
+    require_uncaptured(*context, *stream_of(context, handle));
     require(query_stream(context, *stream_of(context, handle)), cudaErrorNotReady))
 
 RANKTAPE_CUDA_TWINS(cudaLaunchHostFunc, _ptsz, (cudaStream_t handle, cudaHostFn_t function, void* data),
@@ -91,11 +105,5 @@ RANKTAPE_CUDA_TWINS(cudaStreamAddCallback, _ptsz,
     launch_host_function(context, *stream_of(context, handle),
                          [=] { function(handle, cudaSuccess, data); }))
 // clang-format on
-
-RANKTAPE_CUDA_REFUSE(cudaStreamAttachMemAsync, _ptsz)
-RANKTAPE_CUDA_REFUSE(cudaStreamCopyAttributes, _ptsz)
-RANKTAPE_CUDA_REFUSE(cudaStreamGetAttribute, _ptsz)
-RANKTAPE_CUDA_REFUSE(cudaStreamSetAttribute, _ptsz)
-RANKTAPE_CUDA_REFUSE(cudaStreamGetDevResource, _ptsz)
 
 }  // namespace ranktape::ordering

@@ -67,12 +67,8 @@ CUresult launch(CUfunction handle, bool is_grid_valid, cudaStream_t stream_handl
   return static_cast<CUresult>(run_cuda_entry([&](Locked& context) {
     const std::shared_ptr<Stream> stream = context->stream(stream_handle, device::current());
     require(stream->device == kernel.device, cudaErrorInvalidResourceHandle);
-    prepare_launch(context, *stream, twin);
-    const StreamId id = begin_issue(context, *stream);
-    context->ask(Work{id, WorkKind::kernel},
-                 Task{.run = twin->bind(arguments, device::host_view), .runs_apart = twin->waits});
-    // A kernel can be watched through host memory, by a host or a gate that demands nothing.
-    context->connection().send(protocol::Peek{.target = Target::stream, .id = id, .demands = true});
+    launch_kernel(context, *stream, twin,
+                  Task{.run = twin->bind(arguments, device::host_view), .runs_apart = twin->waits});
   }));
 }
 

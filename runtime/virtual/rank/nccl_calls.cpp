@@ -3,6 +3,7 @@
 #include <string>
 
 #include "runtime/virtual/device/device.hpp"
+#include "runtime/virtual/rank/capture.hpp"
 #include "runtime/virtual/rank/injection.hpp"
 #include "runtime/virtual/rank/nccl_entry.hpp"
 #include "runtime/virtual/rank/queries.hpp"
@@ -46,7 +47,7 @@ void record_launch(Locked& context, const ncclCollConfig_t* config, Stream& stre
   constexpr std::size_t kNeeded =
       offsetof(ncclCollConfig_t, launchCompletionEvent) + sizeof(cudaEvent_t);
   if (config != nullptr && config->size >= kNeeded && config->launchCompletionEvent != nullptr) {
-    record_event(context, *context->event(config->launchCompletionEvent), stream);
+    record_or_capture(context, context->event(config->launchCompletionEvent), stream, false);
   }
 }
 
@@ -90,9 +91,14 @@ void issue(Locked& context, const Arguments& arguments, const ncclCollConfig_t* 
         throw NcclFailure{ncclUnhandledCudaError, "the stream is not on the communicator's device"};
       }
       record_launch(context, config, *stream);
-      call.comm = communicator->id;
-      call.stream = begin_issue(context, *stream);
-      seed_queries(context, *stream, communicator->rank);
+      if (!is_captured(*context, *stream)) {
+        call.comm = communicator->id;
+        call.stream = begin_issue(context, *stream);
+        seed_queries(context, *stream, communicator->rank);
+      } else if (!is_failure(check_arguments(signature, Backend::nccl, communicator->size))) {
+        call.comm = communicator->id;
+        return capture_call(context, *stream, {call, std::move(scalar), communicator});  // C7
+      }
       cause = "the datatype, reduction, root or peer is not valid, or the call is not valid here";
     } else {
       cause = "a buffer is not memory that the GPU can reach, or is too short for the count";

@@ -1,12 +1,15 @@
-// NCCL's entry points for communicators and groups. A non-blocking communicator behaves as a
-// blocking one, since its calls are allowed to finish at once (C1).
+// NCCL's entry points for communicators and groups. Of a non-blocking communicator's calls, only
+// those that create one return ncclInProgress; the others are allowed to finish at once (C1).
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <string_view>
+#include <thread>
 #include <utility>
 
 #include "runtime/virtual/device/device.hpp"
+#include "runtime/virtual/rank/capture.hpp"
 #include "runtime/virtual/rank/nccl_entry.hpp"
 #include "runtime/virtual/rank/queries.hpp"
 #include "traces/hash.hpp"
@@ -19,6 +22,13 @@ constexpr const char* kNullOutput = "the address for the result is null";
 std::string_view setting(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
+}
+
+// The environment overrides the configuration.
+bool blocks(const ncclConfig_t* config) {
+  const std::string_view forced = setting("NCCL_COMM_BLOCKING");
+  if (forced == "0" || forced == "1") return forced == "1";
+  return config == nullptr || config->blocking != 0;
 }
 
 // O1: ranks of one communicator must differ in this, unless it is 0.
@@ -44,9 +54,12 @@ void get_unique_id(Locked& context, ncclUniqueId* id) {
 
 std::uint64_t key_of(const ncclUniqueId& id) { return hash_bytes(&id, sizeof id); }  // C5
 
-CommId add_communicator(Locked& context, int device, ncclComm_t* handle) {
+CommId add_communicator(Locked& context, int device, bool is_blocking, ncclComm_t* handle,
+                        Communicator* parent = nullptr) {
   const auto id = static_cast<CommId>(context->communicators.size() + 1);
-  auto communicator = std::make_unique<Communicator>(Communicator{id, device});
+  auto communicator = std::make_unique<Communicator>(
+      Communicator{.id = id, .device = device, .is_blocking = is_blocking});
+  if (parent != nullptr && !is_blocking) parent->children.push_back(communicator.get());
   *handle = reinterpret_cast<ncclComm_t>(communicator.get());
   context->thread().new_communicators.push_back({communicator.get(), handle});
   context->communicators.emplace(*handle, std::move(communicator));
@@ -57,9 +70,14 @@ CommId add_communicator(Locked& context, int device, ncclComm_t* handle) {
 // their places, and those that failed get a null handle.
 void submit_and_settle(Locked& context, EventBody event, const char* cause) {
   Result result = context.await(context->ask(std::move(event))).result;
+  bool goes_on = false;
   if (context->thread().group_depth == 0) {
     for (const auto& [communicator, handle] :
          std::exchange(context->thread().new_communicators, {})) {
+      if (!communicator->is_blocking && !is_failure(result)) {
+        goes_on = communicator->is_pending = true;
+        continue;
+      }
       const protocol::Answer place =
           context.await(context->connection().ask(protocol::Locate{.comm = communicator->id}));
       if (place.result == Result::invalid_usage) cause = "two ranks of a communicator share a GPU";
@@ -71,21 +89,52 @@ void submit_and_settle(Locked& context, EventBody event, const char* cause) {
     }
   }
   require_success(result, cause);
+  if (goes_on) throw NcclFailure{ncclInProgress, "poll ncclCommGetAsyncError until it is ready"};
+}
+
+void follow_creation(Locked& context, Communicator& communicator) {
+  if (!communicator.is_pending) return;
+  const protocol::Answer place = context.await(
+      context->connection().ask(protocol::Locate{.comm = communicator.id, .is_blocking = false}));
+  if (place.result == Result::in_progress) return;
+  communicator.is_pending = false;
+  communicator.creation = place.result;
+  if (is_failure(place.result)) return;
+  communicator.size = place.size;
+  communicator.rank = place.rank;
+}
+
+ncclResult_t state_of(Locked& context, ncclComm_t handle) {
+  Communicator* communicator = find_communicator(context, handle);
+  require_argument(communicator != nullptr, "the communicator is null, unknown or destroyed");
+  context->connection().throw_if_lost();
+  if (is_failure(communicator->creation)) return static_cast<ncclResult_t>(communicator->creation);
+  for (Communicator* child : std::vector(communicator->children)) follow_creation(context, *child);
+  const auto is_awaited = [](const Communicator* each) {
+    return each->is_pending && !each->is_ended;
+  };
+  if (communicator->size != 0 && std::ranges::none_of(communicator->children, is_awaited)) {
+    return ncclSuccess;
+  }
+  // The caller spins, and the ranks that it waits for may need its core.
+  context.while_unlocked([] { std::this_thread::sleep_for(std::chrono::microseconds(200)); });
+  return ncclInProgress;
 }
 
 void init_rank(Locked& context, ncclComm_t* handle, std::uint64_t key, int size, int rank,
-               int device) {
+               int device, bool is_blocking) {
   require_argument(handle != nullptr, kNullOutput);
   *handle = nullptr;
   if (!device::is_visible(device)) throw NcclFailure{ncclUnhandledCudaError, "no such device"};
   context->connection();  // so that a failure to connect leaves no handle behind
   submit_and_settle(context,
-                    CommCreate{.comm = add_communicator(context, device, handle),
+                    CommCreate{.comm = add_communicator(context, device, is_blocking, handle),
                                .key = key,
                                .size = size,
                                .rank = rank,
                                .device = device,
-                               .gpu = gpu_identity(device)},
+                               .gpu = gpu_identity(device),
+                               .is_blocking = is_blocking},
                     "the rank is not below the number of ranks");
 }
 
@@ -98,7 +147,13 @@ void end_group(Locked& context, bool launches) {
   std::uint32_t& depth = context->thread().group_depth;
   const char* cause = depth == 0 ? "no group is open" : "the group holds a call that is not valid";
   if (depth > 0) --depth;
-  submit_and_settle(context, GroupEnd{launches}, cause);
+  try {
+    submit_and_settle(context, GroupEnd{launches}, cause);
+  } catch (const NcclFailure&) {
+    if (depth == 0) end_captured_group(context, false);
+    throw;
+  }
+  if (depth == 0) end_captured_group(context, launches);
 }
 
 void init_all(Locked& context, ncclComm_t* handles, int size, const int* devices) {
@@ -114,37 +169,53 @@ void init_all(Locked& context, ncclComm_t* handles, int size, const int* devices
   }
   start_group(context);
   for (int rank = 0; rank < size; ++rank) {
-    init_rank(context, &handles[rank], key, size, rank, device_of(rank));
+    init_rank(context, &handles[rank], key, size, rank, device_of(rank), blocks(nullptr));
   }
   end_group(context, true);
 }
 
 void split(Locked& context, ncclComm_t parent_handle, int color, int key, ncclComm_t* handle) {
-  const Communicator& parent = communicator_of(context, parent_handle);
+  Communicator& parent = communicator_of(context, parent_handle);
   require_argument(handle != nullptr, kNullOutput);
   *handle = nullptr;
   const CommId child =
-      color == NCCL_SPLIT_NOCOLOR ? 0 : add_communicator(context, parent.device, handle);
-  submit_and_settle(context, CommSplit{child, parent.id, color, key},
+      color == NCCL_SPLIT_NOCOLOR
+          ? 0
+          : add_communicator(context, parent.device, parent.is_blocking, handle, &parent);
+  submit_and_settle(context,
+                    CommSplit{.comm = child,
+                              .parent = parent.id,
+                              .color = color,
+                              .key = key,
+                              .is_blocking = parent.is_blocking},
                     "the communicator cannot be split here");
 }
 
 void shrink(Locked& context, ncclComm_t parent_handle, int* excluded, int count, ncclComm_t* handle,
             bool aborts_parent) {
-  const Communicator& parent = communicator_of(context, parent_handle);
+  Communicator& parent = communicator_of(context, parent_handle);
   require_argument(handle != nullptr, kNullOutput);
   require_argument(excluded != nullptr && count > 0, "no rank is excluded");
   std::sort(excluded, excluded + count);  // C3
   if (aborts_parent) drain(context, parent.device);
-  const CommId child = add_communicator(context, parent.device, handle);
+  const CommId child =
+      add_communicator(context, parent.device, parent.is_blocking, handle, &parent);
   submit_and_settle(context,
-                    CommShrink{child, parent.id, {excluded, excluded + count}, aborts_parent},
+                    CommShrink{.comm = child,
+                               .parent = parent.id,
+                               .excluded = {excluded, excluded + count},
+                               .aborts_parent = aborts_parent,
+                               .is_blocking = parent.is_blocking},
                     "an excluded rank is out of range, or is the caller");
 }
 
 void end(Locked& context, ncclComm_t handle, Ending ending) {
   if (handle == nullptr) return;  // C4
-  Communicator& communicator = communicator_of(context, handle);
+  // C1: a creation that has failed, or that takes too long, is given up in this way.
+  Communicator* const unready =
+      ending == Ending::abort ? find_communicator(context, handle) : nullptr;
+  Communicator& communicator =
+      unready != nullptr && !unready->is_blocking ? *unready : communicator_of(context, handle);
   // A GPU would long since have finished what it could, but here that may not have been demanded.
   if (ending == Ending::abort || ending == Ending::revoke) drain(context, communicator.device);
   communicator.is_ended = ending == Ending::abort || ending == Ending::destroy;
@@ -163,8 +234,10 @@ void give(T* out, T value) {
 
 Communicator* find_communicator(Locked& context, ncclComm_t handle) {
   const auto found = context->communicators.find(handle);
-  return found == context->communicators.end() || found->second->is_ended ? nullptr
-                                                                          : found->second.get();
+  if (found == context->communicators.end()) return nullptr;
+  Communicator* const communicator = found->second.get();
+  if (!communicator->is_ended) follow_creation(context, *communicator);
+  return communicator->is_ended ? nullptr : communicator;
 }
 
 Communicator& communicator_of(Locked& context, ncclComm_t handle) {
@@ -178,14 +251,14 @@ Communicator& communicator_of(Locked& context, ncclComm_t handle) {
 RANKTAPE_NCCL_ENTRY(ncclGetUniqueId, (ncclUniqueId* id), get_unique_id(context, id))
 
 RANKTAPE_NCCL_ENTRY(ncclCommInitRank, (ncclComm_t* comm, int size, ncclUniqueId id, int rank),
-    init_rank(context, comm, key_of(id), size, rank, device::current()))
+    init_rank(context, comm, key_of(id), size, rank, device::current(), blocks(nullptr)))
 RANKTAPE_NCCL_ENTRY(ncclCommInitRankConfig,
-    (ncclComm_t* comm, int size, ncclUniqueId id, int rank, ncclConfig_t*),
-    init_rank(context, comm, key_of(id), size, rank, device::current()))
+    (ncclComm_t* comm, int size, ncclUniqueId id, int rank, ncclConfig_t* config),
+    init_rank(context, comm, key_of(id), size, rank, device::current(), blocks(config)))
 RANKTAPE_NCCL_ENTRY(ncclCommInitRankScalable,
-    (ncclComm_t* comm, int size, int rank, int id_count, ncclUniqueId* ids, ncclConfig_t*),
+    (ncclComm_t* comm, int size, int rank, int id_count, ncclUniqueId* ids, ncclConfig_t* config),
     require_argument(ids != nullptr && id_count > 0, "there is no unique id");
-    init_rank(context, comm, key_of(ids[0]), size, rank, device::current()))
+    init_rank(context, comm, key_of(ids[0]), size, rank, device::current(), blocks(config)))
 RANKTAPE_NCCL_ENTRY(ncclCommInitAll, (ncclComm_t* comms, int size, const int* devices),
     init_all(context, comms, size, devices))
 RANKTAPE_NCCL_ENTRY(ncclCommSplit, (ncclComm_t comm, int color, int key, ncclComm_t* child, ncclConfig_t*),
@@ -206,10 +279,7 @@ RANKTAPE_NCCL_ENTRY(ncclCommUserRank, (ncclComm_t comm, int* rank),
 RANKTAPE_NCCL_ENTRY(ncclCommCuDevice, (ncclComm_t comm, int* ordinal),
     give(ordinal, communicator_of(context, comm).device))
 RANKTAPE_NCCL_ENTRY(ncclCommGetAsyncError, (ncclComm_t comm, ncclResult_t* error),
-    const Communicator* communicator = find_communicator(context, comm);
-    require_argument(communicator != nullptr, "the communicator is null, unknown or destroyed");
-    context->connection().throw_if_lost();
-    give(error, communicator->size == 0 ? ncclInProgress : ncclSuccess))
+    give(error, state_of(context, comm)))
 
 RANKTAPE_NCCL_ENTRY(ncclGroupStart, (), start_group(context))
 RANKTAPE_NCCL_ENTRY(ncclGroupEnd, (), end_group(context, true))

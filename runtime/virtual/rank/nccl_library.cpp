@@ -14,6 +14,10 @@
 namespace ranktape::ordering {
 namespace {
 
+constexpr const char* kRefusal =
+    "not supported by ranktape's virtual GPUs: leave it out under `ranktape sim`, or use "
+    "`ranktape record` on real GPUs";
+
 thread_local std::array<char, 512> last_error{};
 
 // Frameworks compare it with the version that they were built for.
@@ -121,11 +125,9 @@ RANKTAPE_NCCL_ENTRY(ncclCommMemStats, (ncclComm_t comm, int, std::uint64_t* valu
 
 // The rest of what takes a communicator. None of it may reach the real library, which would take
 // our handles for its own structures.
-#define REFUSE(name)                                                                           \
-  RANKTAPE_NCCL_NAMES(ncclResult_t, name, ())                                                  \
-  ncclResult_t entry_##name() {                                                                \
-    return fail_loudly(#name, {ncclInvalidUsage, "not supported by ranktape's virtual GPUs"}); \
-  }
+#define REFUSE(name)                          \
+  RANKTAPE_NCCL_NAMES(ncclResult_t, name, ()) \
+  ncclResult_t entry_##name() { return fail_loudly(#name, {ncclInvalidUsage, kRefusal}); }
 
 REFUSE(ncclCommGetUniqueId)
 REFUSE(ncclCommGrow)
@@ -147,11 +149,11 @@ REFUSE(ncclWaitSignal)
 REFUSE(ncclWinGetUserPtr)
 
 // These return a plain value, so there is no way to fail but to stop.
-#define REFUSE_FATALLY(name)                                                            \
-  RANKTAPE_NCCL_NAMES(void, name, ())                                                   \
-  void entry_##name() {                                                                 \
-    fail_loudly(#name, {ncclInvalidUsage, "not supported by ranktape's virtual GPUs"}); \
-    std::abort();                                                                       \
+#define REFUSE_FATALLY(name)                          \
+  RANKTAPE_NCCL_NAMES(void, name, ())                 \
+  void entry_##name() {                               \
+    fail_loudly(#name, {ncclInvalidUsage, kRefusal}); \
+    std::abort();                                     \
   }
 
 REFUSE_FATALLY(ncclTeamCft)

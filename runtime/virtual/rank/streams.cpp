@@ -4,6 +4,7 @@
 
 #include "runtime/virtual/device/device.hpp"
 #include "runtime/virtual/ordering.hpp"
+#include "runtime/virtual/rank/capture.hpp"
 #include "runtime/virtual/rank/cuda_entry.hpp"
 
 namespace ranktape::ordering {
@@ -16,6 +17,13 @@ bool wait_eagerly_for(Locked& context, Target target, std::uint32_t id,
   return context.await(context->connection().ask(wait)).result != Result::in_progress;
 }
 
+// Such work can be watched through host memory, by a host or a gate that demands nothing.
+void run_unasked(Locked& context, Stream& stream, WorkKind kind, Task task) {
+  const StreamId id = begin_issue(context, stream);
+  context->ask(Work{id, kind}, std::move(task));
+  context->connection().send(protocol::Peek{.target = Target::stream, .id = id, .demands = true});
+}
+
 }  // namespace
 
 StreamId begin_issue(Locked& context, Stream& stream) {
@@ -25,10 +33,21 @@ StreamId begin_issue(Locked& context, Stream& stream) {
   return context->id_of(stream);
 }
 
+void run_now(Locked& context, const std::function<void()>& work) {
+  context->thread().issues_work = true;
+  context.while_unlocked(work);
+}
+
+void run_in_order(Locked& context, Stream& stream, WorkKind kind, Task task) {
+  if (context->is_clear(stream)) return run_now(context, task.run);
+  context->ask(Work{begin_issue(context, stream), kind}, std::move(task));
+}
+
 void record_event(Locked& context, CudaEvent& event, Stream& stream) {
   if (event.device != stream.device) throw CudaFailure{cudaErrorInvalidResourceHandle};  // S3
   context->thread().issues_work = true;
   ++event.records;
+  event.captured = {};
   event.is_done = context->is_clear(stream);
   event.polls = stream.polls;
   event.calls_when_recorded = context->calls[stream.device].made;
@@ -54,6 +73,7 @@ void make_stream_wait(Locked& context, Stream& stream, CudaEvent& event) {
 }
 
 void synchronize_stream(Locked& context, Stream& stream) {
+  require_uncaptured(*context, stream);
   if (!context->is_clear(stream)) {
     context.await(context->ask(Synchronize{Target::stream, context->id_of(stream)}));
   }
@@ -61,6 +81,7 @@ void synchronize_stream(Locked& context, Stream& stream) {
 }
 
 void synchronize_event(Locked& context, CudaEvent& event) {
+  require_uncaptured(*context, event);
   if (!event.is_done && Context::has_pending()) {
     const std::uint64_t record = event.records;
     context.await(context->ask(Synchronize{Target::event, event.id}));
@@ -101,13 +122,17 @@ void wait_if_hostile(Locked& context, int device, const char* call) {
   }
 }
 
-void prepare_launch(Locked& context, const Stream& stream, const void* kernel) {
-  if (!device::is_hostile()) return;
-  require(stream.device == device::current(), cudaErrorInvalidResourceHandle);
-  if (context->loaded_kernels.emplace(stream.device, kernel).second && !device::loads_eagerly()) {
-    wait_if_hostile(context, stream.device,
-                    "a kernel's first launch (CUDA_MODULE_LOADING is not EAGER)");
+void launch_kernel(Locked& context, Stream& stream, const void* kernel, Task twin) {
+  if (device::is_hostile()) {
+    require(stream.device == device::current(), cudaErrorInvalidResourceHandle);
+    if (context->loaded_kernels.emplace(stream.device, kernel).second && !device::loads_eagerly()) {
+      wait_if_hostile(context, stream.device,
+                      "a kernel's first launch (CUDA_MODULE_LOADING is not EAGER)");
+    }
   }
+  issue_or_capture(context, stream, [twin = std::move(twin)](Locked& later, Stream& lane) {
+    run_unasked(later, lane, WorkKind::kernel, twin);
+  });
 }
 
 void launch_host_function(Locked& context, Stream& stream, std::function<void()> function) {
@@ -115,9 +140,9 @@ void launch_host_function(Locked& context, Stream& stream, std::function<void()>
     ++Locked()->epoch(device);
     function();
   };
-  const StreamId id = begin_issue(context, stream);
-  context->ask(Work{id, WorkKind::host_function}, Task{run, true});
-  context->connection().send(protocol::Peek{.target = Target::stream, .id = id, .demands = true});
+  issue_or_capture(context, stream, [run](Locked& later, Stream& lane) {
+    run_unasked(later, lane, WorkKind::host_function, Task{run, true});
+  });
 }
 
 }  // namespace ranktape::ordering
@@ -156,12 +181,16 @@ namespace {
 
 int wait_for_stream(int device, void* stream, bool may_look_ahead) {
   using namespace ranktape::ordering;
-  if (!Context::has_pending()) return cudaSuccess;
+  if (ranktape_virtual_has_pending() == 0) return cudaSuccess;
   bool is_clear = true;
   const cudaError_t error = run_cuda_entry([&](Locked& context) {
     require(ranktape::device::is_visible(device), cudaErrorInvalidDevice);
-    is_clear = wait_eagerly(context, *context->stream(static_cast<cudaStream_t>(stream), device),
-                            may_look_ahead);
+    const auto own = context->stream(static_cast<cudaStream_t>(stream), device);
+    if (is_captured(*context, *own)) {
+      throw CudaFailure{
+          ranktape::device::refuse("tensor ops in a CUDA graph", "run the step without a graph")};
+    }
+    is_clear = wait_eagerly(context, *own, may_look_ahead);
   });
   return is_clear ? error : cudaErrorNotReady;
 }
@@ -177,5 +206,6 @@ int ranktape_virtual_wait_or_look_ahead(int device, void* stream) {
 }
 
 int ranktape_virtual_has_pending(void) {
-  return ranktape::ordering::Context::has_pending() ? 1 : 0;
+  using ranktape::ordering::Context;
+  return Context::has_pending() || Context::is_capturing() ? 1 : 0;
 }

@@ -8,6 +8,11 @@ namespace ranktape::ordering {
 // Returns the stream's number, for an event of the calling thread that adds work to it.
 StreamId begin_issue(Locked& context, Stream& stream);
 
+// Does work that has nothing to wait for. It lets go of the lock, since that may take long.
+void run_now(Locked& context, const std::function<void()>& work);
+// Does the task now if the stream is clear, and otherwise in its turn.
+void run_in_order(Locked& context, Stream& stream, WorkKind kind, Task task);
+
 void record_event(Locked& context, CudaEvent& event, Stream& stream);
 void make_stream_wait(Locked& context, Stream& stream, CudaEvent& event);
 
@@ -24,11 +29,12 @@ void wait_eagerly_for_device(Locked& context, int device);
 // G12: in hostile mode, `call` waits for the device's earlier work.
 void wait_if_hostile(Locked& context, int device, const char* call);
 
-// Call it before each launch. In hostile mode, the stream must be the current device's, and the
-// kernel's first launch there waits for the device, unless modules load eagerly (G12).
-void prepare_launch(Locked& context, const Stream& stream, const void* kernel);
+// These two may be captured, and run without anyone having to wait for them.
 
-// S7. The function runs on a thread of its own, without anyone having to wait for it.
+// In hostile mode, the stream must be the current device's, and the kernel's first launch there
+// waits for the device, unless modules load eagerly (G12).
+void launch_kernel(Locked& context, Stream& stream, const void* kernel, Task twin);
+// S7. The function runs on a thread of its own.
 void launch_host_function(Locked& context, Stream& stream, std::function<void()> function);
 
 }  // namespace ranktape::ordering
