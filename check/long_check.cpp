@@ -116,6 +116,7 @@ class LongCheck::Run {
 
   Report report() {
     check_.trace_ = {};
+    check_.events_ = source_.events();
     if (source_.events() <= budget_.whole) return judge_all();
     for (const Attempt& attempt : source_.attempts()) {
       finals_.push_back(anchors_of(attempt));

@@ -20,7 +20,8 @@ struct CheckBudget {
 };
 
 struct TooLong : std::runtime_error {
-  TooLong() : std::runtime_error("the trace cannot be cut into parts that are short enough") {}
+  TooLong()
+      : std::runtime_error("it cannot be cut into short parts; `ranktape check` reads it whole") {}
 };
 
 class LongCheck {
@@ -33,12 +34,14 @@ class LongCheck {
 
   // What the latest report was made from.
   const Trace& trace() const { return trace_; }
+  std::uint64_t events() const { return events_; }  // in the files
 
  private:
   class Run;
 
   CheckBudget budget_;
   Trace trace_;
+  std::uint64_t events_ = 0;
   std::unordered_set<std::uint64_t> cleared_;  // epochs, each with those just before it
 };
 

@@ -3,6 +3,7 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <cmath>
 #include <cstdint>
 #include <limits>
 #include <string>
@@ -21,6 +22,29 @@ inline CLI::Validator whole_number(std::uint64_t least = 0,
              (has_most ? " to " + std::to_string(most) : "") + ", not '" + text + "'";
     }
     text = std::to_string(number);  // a leading zero must not mean octal
+    return "";
+  };
+  return {check, ""};
+}
+
+// Turns "1.5G" into bytes. Units are powers of 1024, however they are spelt.
+inline CLI::Validator byte_size() {
+  const auto check = [](std::string& text) -> std::string {
+    constexpr double kLeast = 256 << 10;
+    constexpr double kMost = 1e18;
+    double bytes = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), bytes);
+    std::string unit = CLI::detail::to_lower(CLI::detail::trim_copy(end));
+    const std::size_t power = unit.empty() ? std::string::npos : std::string("kmgt").find(unit[0]);
+    if (power != std::string::npos) {
+      bytes = std::ldexp(bytes, 10 * static_cast<int>(power + 1));
+      unit.erase(0, unit.substr(1) == "ib" ? 2 : 1);
+    }
+    if (error != std::errc() || (!unit.empty() && unit != "b") ||
+        !(bytes >= kLeast && bytes <= kMost)) {
+      return "expected a size of at least 256K, such as 500M or 2G, not '" + text + "'";
+    }
+    text = std::to_string(static_cast<std::uint64_t>(bytes));
     return "";
   };
   return {check, ""};

@@ -33,6 +33,12 @@ Action add_launch(CLI::App& command, const std::shared_ptr<LaunchOptions>& optio
   command.add_flag_callback(
       "--no-fingerprints", [options] { options->takes_fingerprints = false; },
       "Do not compare replicas' values, as for a job whose replicas differ on purpose");
+  command
+      .add_option_function<std::uint64_t>(
+          "--max-size", [options](std::uint64_t bytes) { options->max_bytes = bytes; },
+          "Drop the oldest calls to keep this node's tapes within a size, such as 2G")
+      ->type_name("SIZE")
+      ->transform(byte_size());
   command.add_option("COMMAND", options->command, "The job, after --")->type_name("")->required();
   command.positionals_at_end();
   return [options] { return launch(*options); };

@@ -9,6 +9,8 @@ inline constexpr const char* kTrace = "RANKTAPE_TRACE";
 inline constexpr const char* kLauncher = "RANKTAPE_LAUNCHER";
 // The file that lets one process of the job warn that the trace cannot be written.
 inline constexpr const char* kTicket = "RANKTAPE_TICKET";
+// The size at which a process begins its next segment; 0 for the usual one.
+inline constexpr const char* kSegmentBytes = "RANKTAPE_SEGMENT_BYTES";
 // Set by --no-fingerprints.
 inline constexpr const char* kNoFingerprints = "RANKTAPE_NO_FINGERPRINTS";
 // Under `ranktape sim`: how many virtual GPUs there are, the seed, and the coordinator's socket.

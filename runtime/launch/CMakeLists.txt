@@ -5,7 +5,7 @@ ranktape_library(
           sight/python_code.cpp sight/python_layout.cpp sight/python_stack.cpp
           sight/remote_process.cpp sight/tape_tail.cpp
   USES check coordinator ${LIBDW_LIBRARIES})
-target_sources(launch PRIVATE status_display.cpp watch.cpp)
+target_sources(launch PRIVATE size_limit.cpp status_display.cpp watch.cpp)
 target_sources(launch PRIVATE installation.cpp)
 target_compile_definitions(launch PRIVATE RANKTAPE_PARTS_DIR="${RANKTAPE_PARTS_DIR}")
 

@@ -16,8 +16,12 @@ using namespace std::chrono_literals;
 constexpr auto kRestingTime = 1s;
 constexpr auto kTellingTime = 1s;
 constexpr auto kSettlingTime = 4s;
-// Each check holds the whole trace in memory, which the job may need more.
-constexpr std::size_t kEventsMax = 10'000'000;
+
+std::size_t events_in(const Trace& trace) {
+  std::size_t events = 0;
+  for (const Tape& tape : trace.tapes) events += tape.events.size() + (tape.loss.empty() ? 1 : 0);
+  return events;
+}
 
 bool is_certain_error(const Finding& finding) {
   return finding.severity == Severity::error && !finding.schedule;
@@ -35,7 +39,7 @@ std::string first_news(const Report& report) {
 std::optional<Report> Follower::poll() {
   const auto check_once = [&] {
     is_hurried_ = false;
-    if (reader_) check();
+    if (!has_given_up_) check();
   };
   pace_.run_if_due(check_once);
   if (is_hurried_) hurried_pace_.run_if_due(check_once);
@@ -76,23 +80,35 @@ std::optional<CheckOptions::HangLimit> Follower::hang_limit_now() const {
 void Follower::check() {
   checked_at_ = Pace::Clock::now();
   const CheckOptions options{.looks_for_escapes = false, .hang_limit = hang_limit_now()};
+  reading_ = nullptr;
   try {
-    reading_ = nullptr;
-    reading_ = &reader_->read(own_tapes(trace_));
-    std::size_t events = 0;
-    for (const Tape& tape : reading_->tapes)
-      events += tape.events.size() + (tape.loss.empty() ? 1 : 0);
-    if (std::exchange(events_, events) == events && report_ && !options.hang_limit) return;
-    report_ = check_trace(*reading_, options);
+    reader_ ? check_whole(options) : check_in_parts(options);
+  } catch (const TooLong&) {
+    has_given_up_ = true;
+    report_.reset();
+    std::cerr << "ranktape: the ranks never all catch up with each other, and the trace is now too "
+                 "long to check while the job runs; recording goes on\n";
   } catch (const std::exception&) {
     report_.reset();  // the final check reports it, and the job must not suffer meanwhile
   }
-  if (events_ > kEventsMax) {
-    reading_ = nullptr;
+}
+
+void Follower::check_whole(const CheckOptions& options) {
+  const Trace& trace = reader_->read(own_tapes(trace_));
+  const std::size_t events = events_in(trace);
+  if (events > CheckBudget{}.whole) {
     reader_.reset();
-    std::cerr << "ranktape: the trace is now too long to check while the job runs; recording "
-                 "goes on\n";
+    return check_in_parts(options);
   }
+  reading_ = &trace;
+  if (std::exchange(events_, events) == events && report_ && !options.hang_limit) return;
+  report_ = check_trace(trace, options);
+}
+
+void Follower::check_in_parts(const CheckOptions& options) {
+  report_ = long_check_.run(find_tapes_among(own_tapes(trace_)), options);
+  reading_ = &long_check_.trace();
+  if (long_check_.events() <= CheckBudget{}.whole / 2) reader_.emplace();
 }
 
 }  // namespace ranktape

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "check/check.hpp"
+#include "check/long_check.hpp"
 #include "traces/reader.hpp"
 
 namespace ranktape {
@@ -61,16 +61,20 @@ class Follower {
     return report_ && checked_at_ >= time ? &*report_ : nullptr;
   }
 
-  // The latest reading, if there is one. Valid until the next `poll`.
+  // The latest reading, if there is one: of a long trace, only parts. Valid until the next `poll`.
   const Trace* trace() const { return reading_; }
 
  private:
   void check();
+  void check_whole(const CheckOptions& options);
+  void check_in_parts(const CheckOptions& options);
   std::optional<Report> judge();
 
   std::filesystem::path trace_;
   std::optional<double> hang_after_seconds_;
-  std::optional<GrowingTrace> reader_{std::in_place};  // none once the trace is too long
+  std::optional<GrowingTrace> reader_;          // while the trace is known to be short
+  LongCheck long_check_{{.most = 10'000'000}};  // the job may need the memory more
+  bool has_given_up_ = false;
   const Trace* reading_ = nullptr;
   std::size_t events_ = 0;
   std::optional<Report> report_;

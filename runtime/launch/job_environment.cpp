@@ -55,6 +55,7 @@ void add_ranktape(const JobSettings& settings, std::map<std::string, std::string
     prepend("LD_PRELOAD", libraries / "libranktape_record.so");
     variables[environment::kTrace] = settings.trace;
     variables[environment::kTicket] = settings.ticket;
+    variables[environment::kSegmentBytes] = std::to_string(settings.segment_bytes);
     variables[environment::kLauncher] = std::to_string(settings.launcher);
     if (!settings.takes_fingerprints)
       variables.insert_or_assign(environment::kNoFingerprints, std::string("1"));

@@ -13,8 +13,9 @@ inline constexpr const char* kObstacleFile = "obstacle";
 
 struct JobSettings {
   std::filesystem::path scratch;
-  std::filesystem::path trace;   // empty: do not record
-  std::filesystem::path ticket;  // see traces/warning.hpp
+  std::filesystem::path trace;      // empty: do not record
+  std::filesystem::path ticket;     // see traces/warning.hpp
+  std::uint64_t segment_bytes = 0;  // 0: the usual
   std::uint64_t launcher = 0;
   std::uint32_t gpus = 0;  // 0: the machine's own
   std::uint64_t seed = 0;

@@ -9,7 +9,7 @@
 #include <system_error>
 #include <utility>
 
-#include "check/check.hpp"
+#include "check/long_check.hpp"
 #include "check/render.hpp"
 #include "check/words.hpp"
 #include "runtime/launch/follower.hpp"
@@ -31,7 +31,8 @@ using Clock = std::chrono::steady_clock;
 constexpr auto kTick = 50ms;
 constexpr auto kHelperGrace = 2s;     // for what a job leaves behind, and for virtual ranks
 constexpr auto kTrainingGrace = 10s;  // for real ranks, between SIGTERM and SIGKILL
-constexpr int kSignalBase = 128;      // as in a shell
+constexpr std::uint64_t kEventsMax = 50'000'000;  // held at once; `check` has no such limit
+constexpr int kSignalBase = 128;                  // as in a shell
 
 void say(std::string_view text) { std::cerr << "ranktape: " + printable(text) + "\n"; }
 
@@ -69,6 +70,8 @@ class Launch {
         {.scratch = scratch(),
          .trace = trace_ ? fs::absolute(trace_->spool()) : fs::path(),
          .ticket = trace_ ? trace_->ticket() : fs::path(),
+         .segment_bytes =
+             options_.max_bytes ? SizeLimit::segment_bytes_for(*options_.max_bytes) : 0,
          .launcher = trace_ ? trace_->launcher_id() : 0,
          .gpus = options_.virtual_gpus,
          .seed = schedule_.seed,
@@ -122,13 +125,14 @@ class Launch {
       say(fmt::format("the job runs without being recorded: {}", error.what()));
       return;
     }
+    if (options_.max_bytes) trace_->limit_size(*options_.max_bytes);
     if (options_.injection) note(notice_of(*options_.injection, InjectionStage::planned));
     if (options_.checks) follower_.emplace(trace_->path(), options_.hang_after_seconds);
   }
 
   void supervise() {
     Pace watching(kTick / 2);
-    Pace sealing(500ms);
+    Pace sealing(options_.max_bytes ? kTick : 500ms);
     while (!job_->poll() && !has_stopped_job_) {
       if (const auto signal = signals_.next(kTick)) take_signal(*signal);
       if (trace_) {
@@ -273,7 +277,8 @@ class Launch {
 
   Verdict check() {
     try {
-      const Report report = check_trace(read_tapes(trace_->files()));
+      const Report report =
+          LongCheck({.most = kEventsMax}).run(find_tapes_among(trace_->files()), {});
       print(report);
       return report.verdict;
     } catch (const fs::filesystem_error& error) {

@@ -22,7 +22,8 @@ struct LaunchOptions {
   bool is_hostile = false;
   bool finds_races = true;
   std::optional<double> hang_after_seconds;
-  bool stops_on_error = false;  // always so on virtual GPUs
+  bool stops_on_error = false;             // always so on virtual GPUs
+  std::optional<std::uint64_t> max_bytes;  // of the tapes that this launcher looks after
   bool checks = true;
   bool takes_fingerprints = true;
 };

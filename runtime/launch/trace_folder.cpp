@@ -189,14 +189,35 @@ void TraceFolder::seal() {
   find_segments();
   bool is_done = true;
   for (auto& [id, writer] : writers_) {
-    if (id != id_) is_done &= seal_tape(writer);
+    if (id != id_) is_done &= seal_tape(id, writer);
   }
   // Ours comes last, since it says that a process is gone, whose tape must then be whole.
-  is_done &= seal_tape(writers_[id_]);
+  is_done &= seal_tape(id_, writers_[id_]);
   is_behind_ = !is_done && spool_ != folder_;
+  if (limit_) keep_to_limit();
 }
 
-bool TraceFolder::seal_tape(Writer& writer) {
+void TraceFolder::keep_to_limit() {
+  std::uint64_t unsealed_bytes = 0;
+  for (const auto& [id, writer] : writers_) {
+    for (const auto& [number, file] : writer.unsealed) {
+      std::error_code error;
+      const std::uint64_t bytes = fs::file_size(folder_ / file.filename(), error);
+      unsealed_bytes += error ? 0 : bytes;
+    }
+  }
+  try {
+    if (!limit_->enforce(unsealed_bytes) && !std::exchange(has_missed_limit_, true)) {
+      warn(
+          "the trace outgrows --max-size, which is too small for each rank's set-up and its "
+          "latest calls; older calls are still dropped");
+    }
+  } catch (const std::exception& error) {
+    complain(error);
+  }
+}
+
+bool TraceFolder::seal_tape(std::uint64_t id, Writer& writer) {
   const bool is_spooled = spool_ != folder_;
   bool is_done = true;
   for (auto at = writer.unsealed.begin(); at != writer.unsealed.end();) {
@@ -209,6 +230,9 @@ bool TraceFolder::seal_tape(Writer& writer) {
         fs::copy_file(file, copy, fs::copy_options::overwrite_existing);
       }
       if (is_finished && is_spooled) fs::remove(file);
+      if (is_finished && limit_ && id != id_) {
+        limit_->add_sealed(id, copy, std::next(at) == writer.unsealed.end());
+      }
       at = is_finished ? writer.unsealed.erase(at) : std::next(at);
     } catch (const std::exception& error) {
       if (is_spooled) mark_as_incomplete(copy);
@@ -238,12 +262,17 @@ void TraceFolder::discard() {
 
 void TraceFolder::find_segments() {
   std::vector<fs::path> fresh;
+  std::set<fs::path> present;  // so that the names of dropped segments do not pile up
   std::error_code error;
   for (fs::directory_iterator at(spool_, error), end; !error && at != end; at.increment(error)) {
-    if (at->path().extension() == segment::kExtension && seen_.insert(at->path()).second) {
+    if (at->path().extension() != segment::kExtension) continue;
+    if (auto known = seen_.extract(at->path())) {
+      present.insert(std::move(known));
+    } else if (present.insert(at->path()).second) {
       fresh.push_back(at->path());
     }
   }
+  seen_ = std::move(present);
   for (const fs::path& file : fresh) {
     try {
       adopt(file);

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/launch/size_limit.hpp"
 #include "traces/writer.hpp"
 
 namespace ranktape {
@@ -43,6 +44,7 @@ class TraceFolder {
   const std::filesystem::path& spool() const { return spool_; }
   const std::filesystem::path& ticket() const { return ticket_; }
   std::uint64_t launcher_id() const { return id_; }
+  void limit_size(std::uint64_t bytes) { limit_.emplace(bytes); }
   std::vector<pid_t> running_writers() const;
   // The segments in the folder, and those that only the spool holds whole.
   std::vector<std::filesystem::path> files() const;
@@ -75,7 +77,8 @@ class TraceFolder {
 
   void follow_tapes();
   void note_sighting(const std::optional<Sighting>& sighting);
-  bool seal_tape(Writer& writer);
+  bool seal_tape(std::uint64_t id, Writer& writer);
+  void keep_to_limit();
   void find_segments();
   void adopt(const std::filesystem::path& file);
 
@@ -88,6 +91,8 @@ class TraceFolder {
   std::uint64_t id_;
   std::set<std::filesystem::path> seen_;
   std::map<std::uint64_t, Writer> writers_;  // of this launch, on this host
+  std::optional<SizeLimit> limit_;
+  bool has_missed_limit_ = false;
   bool has_complained_ = false;
   bool has_given_up_ = false;  // on its own tape
   bool is_behind_ = false;

@@ -4,7 +4,7 @@
 #include <csignal>
 #include <set>
 
-#include "check/check.hpp"
+#include "check/long_check.hpp"
 #include "check/status.hpp"
 #include "runtime/launch/follower.hpp"
 #include "runtime/launch/process_tree.hpp"
@@ -50,7 +50,10 @@ class Watch {
 
   Report run() {
     require_folder();
-    if (options_.is_once) return conclude(read_once());
+    if (options_.is_once) {
+      if (!tapes_in(options_.folder).empty()) return conclude();
+      throw InputError(options_.folder.string() + ": no tape is here" + hint());
+    }
     const SignalQueue signals;
     Pace showing(kRefresh);
     Pace ending(kRefresh);
@@ -66,7 +69,7 @@ class Watch {
       if (report) return *report;
       showing.run_if_due([&] { show(follower_.trace(), false); });
       const std::optional<SignalQueue::Signal> signal = signals.next(kTick);
-      if (signal && signal->number != SIGUSR1 && signal->number != SIGUSR2) return conclude(read());
+      if (signal && signal->number != SIGUSR1 && signal->number != SIGUSR2) return conclude();
     }
   }
 
@@ -79,14 +82,6 @@ class Watch {
                   error != std::errc::no_such_file_or_directory)) {
       throw InputError(options_.folder.string() + ": " + error.message());
     }
-  }
-
-  Trace read() const { return read_tapes(tapes_in(options_.folder)); }
-
-  Trace read_once() const {
-    if (tapes_in(options_.folder).empty())
-      throw InputError(options_.folder.string() + ": no tape is here" + hint());
-    return read();
   }
 
   // ./ranktape-traces is easily mistaken for a trace.
@@ -111,17 +106,22 @@ class Watch {
     }
   }
 
-  // Only a job that still runs can hang.
-  Report check(const Trace& trace) const {
-    CheckOptions rules;
-    if (!is_over(trace)) rules.hang_limit = follower_.hang_limit_now();
-    if (!trace.tapes.empty() || !trace.unreadable.empty()) return check_trace(trace, rules);
-    return {.unknowns = {"no tape had come to " + options_.folder.string()}};
+  Report check() {
+    const TraceFiles files = find_tapes_among(tapes_in(options_.folder));
+    if (files.tapes.empty() && files.unreadable.empty()) {
+      return {.unknowns = {"no tape had come to " + options_.folder.string()}};
+    }
+    Report report = check_.run(files, {});
+    // Only a job that still runs can hang.
+    const auto hang_limit = follower_.hang_limit_now();
+    if (!hang_limit || is_over(check_.trace())) return report;
+    return check_.run(files, {.hang_limit = hang_limit});
   }
 
-  Report conclude(const Trace& trace) {
-    show(&trace, true);
-    return check(trace);
+  Report conclude() {
+    Report report = check();
+    show(&check_.trace(), true);
+    return report;
   }
 
   // A launcher that was killed writes no end, and its processes may run on without it.
@@ -139,7 +139,8 @@ class Watch {
     std::vector<fs::path> launchers = tapes_in(options_.folder);
     std::erase_if(launchers, [](const fs::path& file) { return !is_launcher_file(file); });
     if (!is_over(read_tapes(launchers))) return std::nullopt;  // spares reading all the rest
-    const Trace trace = read();
+    Report report = check();
+    const Trace& trace = check_.trace();
     if (trace.tapes.empty() || !is_over(trace)) return std::nullopt;
 
     // Either clock will do, so one that is off on another host delays nothing for long.
@@ -147,7 +148,6 @@ class Watch {
     if (std::exchange(last_event_us_, last_us) != last_us) quiet_since_ = Clock::now();
     const bool is_quiet =
         Clock::now() - quiet_since_ >= kEndGrace || last_us + kEndGrace.count() <= now_us();
-    Report report = check(trace);
     if (report.verdict == Verdict::inconclusive && !is_quiet) return std::nullopt;
     show(&trace, true);
     return report;
@@ -156,6 +156,7 @@ class Watch {
   const WatchOptions& options_;
   const std::string host_ = describe_this_process().host;
   Follower follower_;
+  LongCheck check_;
   StatusDisplay display_;
   std::string news_;  // of a fault whose report has not settled
   std::uint64_t last_event_us_ = 0;

@@ -102,10 +102,16 @@ void stop_locked(std::string_view reason, bool is_folders_doing = false) noexcep
   warn(text.data());
 }
 
+std::size_t segment_bytes() {
+  const char* text = std::getenv(environment::kSegmentBytes);
+  const std::size_t bytes = text != nullptr ? std::strtoull(text, nullptr, 10) : 0;
+  return bytes != 0 ? std::min(bytes, TapeWriter::kSegmentBytes) : TapeWriter::kSegmentBytes;
+}
+
 TapeWriter& writer_locked() {
   State& self = state();
   if (self.writer == nullptr) {
-    self.writer = new TapeWriter(self.folder, describe_this_process(), self.catalog);
+    self.writer = new TapeWriter(self.folder, describe_this_process(), self.catalog, segment_bytes());
     tape_owner = getpid();
     watch_for_exit();
   }
