@@ -66,16 +66,18 @@ void Host::drive(Origin origin, ThreadId id, std::int32_t device, std::uint32_t&
 
 void Host::work_on(ThreadId id, std::int32_t device) {
   Thread& thread = threads_[id];
-  if (thread.is_driver || lanes_by_device_.empty()) return;
-  const auto [found, is_new] = lanes_by_device_.try_emplace(device, lanes_.size());
-  if (is_new) lanes_.emplace_back();
-  thread.lane = found->second;
+  if (thread.is_driver || lanes_by_device_.all().empty()) return;
+  if (lanes_by_device_.find(device) == nullptr) {
+    lanes_by_device_[device] = lanes_.size();
+    lanes_.emplace_back();
+  }
+  thread.lane = lanes_by_device_[device];
 }
 
 std::vector<Ticket> Host::blockers_of_lane(std::uint32_t lane) const {
   lane = resolve(lane);
   std::vector<Ticket> blockers{lanes_[lane].gate};
-  for (const auto& [id, thread] : threads_) {
+  for (const auto& [id, thread] : threads_.all()) {
     // A helper thread that waits does not stop the one that issues collectives.
     if (thread.is_driver && resolve(thread.lane) == lane) blockers.push_back(thread.wait);
   }
@@ -84,8 +86,8 @@ std::vector<Ticket> Host::blockers_of_lane(std::uint32_t lane) const {
 }
 
 std::vector<Ticket> Host::blockers_of_thread(ThreadId id) const {
-  const auto found = threads_.find(id);
-  if (found == threads_.end()) return {};
+  const auto found = threads_.all().find(id);
+  if (found == threads_.all().end()) return {};
   const Thread& thread = found->second;
   std::vector<Ticket> blockers = blockers_of_lane(thread.lane);
   if (!thread.is_driver && !graph_.is_reached(thread.wait)) blockers.push_back(thread.wait);
@@ -93,7 +95,7 @@ std::vector<Ticket> Host::blockers_of_thread(ThreadId id) const {
 }
 
 bool Host::is_blocked() const {
-  return std::any_of(threads_.begin(), threads_.end(),
+  return std::any_of(threads_.all().begin(), threads_.all().end(),
                      [&](const auto& entry) { return !blockers_of_thread(entry.first).empty(); });
 }
 

@@ -6,9 +6,9 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <vector>
 
+#include "sim/cached_map.hpp"
 #include "sim/graph.hpp"
 
 namespace ranktape::sim {
@@ -59,9 +59,9 @@ class Host {
   std::uint32_t resolve(std::uint32_t lane) const;
 
   Graph& graph_;
-  std::map<ThreadId, Thread> threads_;
+  CachedMap<ThreadId, Thread> threads_;
   std::vector<Lane> lanes_{1};
-  std::map<std::int32_t, std::uint32_t> lanes_by_device_;
+  CachedMap<std::int32_t, std::uint32_t> lanes_by_device_;
 };
 
 }  // namespace ranktape::sim

@@ -103,7 +103,10 @@ Outcome ProcessState::submit(Origin origin, ThreadId thread, const EventBody& ev
 }
 
 Outcome ProcessState::call(const Call& event) {
-  Member* member = shared_.communicators.find(origin_.process, event.comm);
+  Member*& member = members_[event.comm];
+  if (member == nullptr || !member->is_usable()) {
+    member = shared_.communicators.find(origin_.process, event.comm);
+  }
   if (member == nullptr || !member->is_usable()) return fail(Result::invalid_argument);
   const Communicator& communicator = *member->communicator;
   const Result result = check_arguments(event.signature, communicator.backend, communicator.size());

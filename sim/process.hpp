@@ -95,8 +95,9 @@ class ProcessState {
   Graph& graph_;
   Host host_;
   Streams streams_;
-  std::unordered_map<ThreadId, Group> groups_;
-  std::map<std::int32_t, Device> devices_;
+  CachedMap<CommId, Member*> members_;
+  CachedMap<ThreadId, Group> groups_;
+  CachedMap<std::int32_t, Device> devices_;
   std::unordered_map<EventIndex, Ticket> host_calls_;  // gloo's, until they are known to be over
 
   // Of the event being submitted.

@@ -30,6 +30,32 @@ std::uint64_t strand_of(const Job& job, const Step& step) {
       job.workers[step.origin.process].tape->events[step.origin.event].body);
 }
 
+// Remembers a costly answer for each place in the list of enabled steps, which changes little.
+template <class Answer>
+class Answers {
+ public:
+  template <class Ask>
+  Answer at(std::span<const Step> enabled, std::size_t index, const Ask& ask) {
+    if (index >= known_.size()) known_.resize(enabled.size());
+    Known& known = known_[index];
+    const Step& step = enabled[index];
+    if (known.origin != step.origin || known.kind != step.kind) {
+      known = {step.origin, ask(step), step.kind};
+    }
+    return known.answer;
+  }
+  void forget() { known_.clear(); }
+
+ private:
+  struct Known {
+    Origin origin;
+    Answer answer{};
+    StepKind kind{};
+  };
+
+  std::vector<Known> known_;
+};
+
 class UniformScheduler : public Scheduler {
  public:
   explicit UniformScheduler(std::uint64_t seed) : random_(seed) {}
@@ -57,6 +83,7 @@ class PriorityScheduler : public Scheduler {
     std::size_t best = highest(enabled);
     if (change_points_.contains(steps_++)) {
       lowered_[strand_of(job_, enabled[best])] = --next_low_;
+      priorities_.forget();
       best = highest(enabled);
     }
     return best;
@@ -65,15 +92,17 @@ class PriorityScheduler : public Scheduler {
   EventIndex events_per_turn(const Job& job) const override { return long_turn(job); }
 
  private:
-  std::size_t highest(std::span<const Step> enabled) const {
-    constexpr std::uint64_t kAboveLowered = std::uint64_t{1} << 63U;
+  std::size_t highest(std::span<const Step> enabled) {
+    const auto priority_of = [&](const Step& step) {
+      constexpr std::uint64_t kAboveLowered = std::uint64_t{1} << 63U;
+      const std::uint64_t strand = strand_of(job_, step);
+      const auto low = lowered_.find(strand);
+      return low != lowered_.end() ? low->second : hash_mix(seed_, strand) | kAboveLowered;
+    };
     std::size_t best = 0;
     std::uint64_t best_priority = 0;
     for (std::size_t index = 0; index < enabled.size(); ++index) {
-      const std::uint64_t strand = strand_of(job_, enabled[index]);
-      const auto low = lowered_.find(strand);
-      const std::uint64_t priority =
-          low != lowered_.end() ? low->second : hash_mix(seed_, strand) | kAboveLowered;
+      const std::uint64_t priority = priorities_.at(enabled, index, priority_of);
       if (priority > best_priority) std::tie(best, best_priority) = std::pair(index, priority);
     }
     return best;
@@ -83,6 +112,7 @@ class PriorityScheduler : public Scheduler {
   std::uint64_t seed_;
   std::set<std::uint64_t> change_points_;
   std::unordered_map<std::uint64_t, std::uint64_t> lowered_;
+  Answers<std::uint64_t> priorities_;
   std::uint64_t next_low_ = 0;
   std::uint64_t steps_ = 0;
 };
@@ -97,10 +127,11 @@ class DelayingScheduler : public Scheduler {
 
   std::size_t pick(std::span<const Step> enabled) override {
     const std::size_t first = random_.below(enabled.size());
-    for (std::size_t offset = 0; offset < enabled.size(); ++offset) {
-      const std::size_t index = (first + offset) % enabled.size();
-      if (!is_slow_(enabled[index])) return index;
-    }
+    std::size_t index = first;
+    do {
+      if (!slowness_.at(enabled, index, is_slow_)) return index;
+      if (++index == enabled.size()) index = 0;
+    } while (index != first);
     return first;
   }
 
@@ -113,6 +144,7 @@ class DelayingScheduler : public Scheduler {
  private:
   Random random_;
   IsSlow is_slow_;
+  Answers<bool> slowness_;
   bool waits_for_all_events_;
 };
 

@@ -13,7 +13,8 @@ bool is_host(Memory memory) { return memory == Memory::pinned || memory == Memor
 }  // namespace
 
 void Streams::create(const StreamCreate& event) {
-  if (!streams_.try_emplace(event.stream, Stream{event.device, event.kind}).second) return;
+  if (streams_.find(event.stream) != nullptr) return;
+  streams_[event.stream] = {event.device, event.kind};
   Device& device = devices_[event.device];
   device.streams.push_back(event.stream);
   if (event.kind == StreamKind::legacy) device.legacy = event.stream;
@@ -81,7 +82,7 @@ Ticket Streams::finished(Origin origin, Target target, std::uint32_t id) {
 
 // Evidence that does not describe its streams gets the kind that implies least.
 Streams::Stream& Streams::stream(StreamId id) {
-  if (const auto found = streams_.find(id); found != streams_.end()) return found->second;
+  if (Stream* found = streams_.find(id)) return *found;
   create({.stream = id});
   return streams_[id];
 }

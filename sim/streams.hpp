@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <unordered_map>
 #include <vector>
 
+#include "sim/cached_map.hpp"
 #include "sim/graph.hpp"
 
 namespace ranktape::sim {
@@ -49,9 +49,9 @@ class Streams {
   Ticket add_marker(Origin origin, Ticket gate, StreamId id);
 
   Graph& graph_;
-  std::unordered_map<StreamId, Stream> streams_;
+  CachedMap<StreamId, Stream> streams_;
   std::unordered_map<CudaEventId, Ticket> events_;
-  std::map<std::int32_t, Device> devices_;
+  CachedMap<std::int32_t, Device> devices_;
 };
 
 // S5, S6: how long a copy keeps its caller.
