@@ -13,7 +13,7 @@ target_sources(
 target_sources(check PRIVATE injections.cpp sketch.cpp stale_ids.cpp)
 ranktape_test(sketch_test SOURCES sketch_test.cpp USES check)
 # For traces that are too long to hold.
-target_sources(check PRIVATE long_check.cpp numbers.cpp)
+target_sources(check PRIVATE histories.cpp long_check.cpp numbers.cpp)
 # What this run escaped.
 target_sources(check PRIVATE buffer_races.cpp open_waits.cpp race_report.cpp stricter_rules.cpp)
 # For dumps and logs.

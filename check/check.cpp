@@ -11,6 +11,7 @@
 #include "check/race_report.hpp"
 #include "check/stale_ids.hpp"
 #include "traces/injection.hpp"
+#include "traces/progress_meter.hpp"
 
 namespace ranktape {
 namespace {
@@ -97,7 +98,12 @@ std::vector<void (*)(const Evidence&, Diagnosis&)> detectors_for(const Evidence&
 void check_job(const Evidence& evidence, std::span<const Job> jobs_so_far,
                const std::string& job_name, Report& report) {
   Diagnosis diagnosis;
-  for (const auto find : detectors_for(evidence)) find(evidence, diagnosis);
+  const auto detectors = detectors_for(evidence);
+  ProgressMeter meter("checking", detectors.size());
+  for (const auto find : detectors) {
+    find(evidence, diagnosis);
+    meter.advance();
+  }
   for (Candidate& candidate : diagnosis.candidates) {
     explain_by_unwinding(evidence, candidate);
     for (const auto& [process, index] : candidate.frontier) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "check/histories.hpp"
 #include "check/numbers.hpp"
 #include "check/words.hpp"
 #include "sim/cheapest_scheduler.hpp"
@@ -11,13 +12,6 @@
 
 namespace ranktape {
 namespace {
-
-std::deque<History> histories_of(const Job& job, const Catalog& catalog) {
-  std::deque<History> histories;
-  for (const Worker& worker : job.workers)
-    histories.emplace_back(histories.size(), worker, catalog);
-  return histories;
-}
 
 Rules recorded_rules(const Job& job) {
   for (const Worker& worker : job.workers) {

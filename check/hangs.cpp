@@ -40,11 +40,13 @@ int precedence_of(const Wait& wait) {
 }  // namespace
 
 Hangs::Hangs(const Evidence& evidence, const std::vector<Wait>& all_waits) : waits(all_waits) {
+  std::map<const Wait*, std::uint64_t> since_us;
   for (const Wait& wait : waits) {
+    since_us[&wait] = wait.since_us();
     for (const CallView& call : wait.waiters) {
       const Wait*& own = own_waits_[call.history];
       const bool is_earlier = own != nullptr && precedence_of(wait) == precedence_of(*own) &&
-                              wait.since_us() < own->since_us();
+                              since_us[&wait] < since_us[own];
       if (own == nullptr || precedence_of(wait) > precedence_of(*own) || is_earlier) own = &wait;
     }
   }

@@ -12,23 +12,6 @@ namespace {
 
 constexpr std::uint64_t kTimeoutUsMin = 1'000'000;
 
-void read_launcher(History& history) {
-  if (history.worker->launcher == nullptr) return;
-  for (const Event& event : history.worker->launcher->events) {
-    const auto* gone = event.as<ProcessGone>();
-    if (gone != nullptr && gone->tape == history.tape().id) {
-      history.is_over = true;
-      if (!history.end_us) history.end_us = event.time_us;
-    } else if (event.as<JobStop>() != nullptr && history.stop == nullptr) {
-      history.stop = event.as<JobStop>();
-      history.stop_us = event.time_us;
-    }
-    const auto* seen = event.as<Sighting>();
-    if (seen != nullptr && seen->tape == history.tape().id) history.sightings.push_back(&event);
-    history.is_over |= event.as<JobEnd>() != nullptr;
-  }
-}
-
 // Whether the job itself did something, and not the recorder or a watchdog on its behalf.
 bool is_progress(const Event& event) {
   return !(event.as<Complete>() || event.as<Fingerprints>() || event.as<Notice>() ||
@@ -165,7 +148,6 @@ History::History(ProcessId process, const Worker& recorded, const Catalog& catal
         event.body);
   }
   read_annotations(*this);
-  read_launcher(*this);
 }
 
 const Span* History::span_around(EventIndex index) const {

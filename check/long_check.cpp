@@ -6,6 +6,7 @@
 #include "check/words.hpp"
 #include "traces/hash.hpp"
 #include "traces/long/long_trace.hpp"
+#include "traces/progress_meter.hpp"
 
 namespace ranktape {
 namespace {
@@ -194,6 +195,7 @@ class LongCheck::Run {
       for (const Novelty& each : novelties) unproven_.push_back(each.key);
       return;
     }
+    ProgressMeter meter("checking", novelties.size(), "steps");
     for (std::size_t next = 0; next < novelties.size();) {
       Selection part(attempt);
       std::vector<std::uint64_t> keys;
@@ -205,6 +207,7 @@ class LongCheck::Run {
         keys.push_back(novelties[next].key);
       }
       if (is_clean(number, part)) check_.cleared_.insert(keys.begin(), keys.end());
+      meter.advance(keys.size());
       if (has_certain_error_ || (has_suspected_error_ && suspects_.size() >= kSuspectsMax)) return;
     }
   }

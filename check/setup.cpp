@@ -235,6 +235,7 @@ void find_rival_groups(const Evidence& evidence, Diagnosis& diagnosis) {
   std::map<std::tuple<std::uint64_t, std::size_t, Ranks>, std::vector<Claim>> by_members;
   for (const Group& group : evidence.groups.all()) {
     if (!group.definition->is_named_by_order) continue;
+    std::map<std::ptrdiff_t, std::vector<Claim>*> alike;  // by era, since a list is a costly key
     for (const Group::Member& member : group.members) {
       if (member.history == nullptr) continue;
       const std::vector<EventIndex>& own = beginnings[member.history];
@@ -242,8 +243,10 @@ void find_rival_groups(const Evidence& evidence, Diagnosis& diagnosis) {
           own.begin(), own.end(), [&](EventIndex beginning) { return beginning <= member.join; });
       claims[{group.rendezvous, era, group.definition->name}].push_back(
           {member.history->rank(), &group, &member});
-      by_members[{group.rendezvous, era, group.definition->members}].push_back(
-          {member.history->rank(), &group, &member});
+      if (!alike.contains(era)) {
+        alike[era] = &by_members[{group.rendezvous, era, group.definition->members}];
+      }
+      alike[era]->push_back({member.history->rank(), &group, &member});
     }
   }
   for (const auto& [name, rivals] : claims) report_rival_groups(evidence, rivals, diagnosis);

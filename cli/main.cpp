@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <CLI/CLI.hpp>
 #include <array>
 #include <csignal>
@@ -67,11 +69,19 @@ void block_file_size_signal() {
   sigprocmask(SIG_BLOCK, &signals, nullptr);
 }
 
+// Reading takes and frees the same large buffers for each segment. Fresh pages would cost as much.
+void keep_freed_memory() {
+  constexpr int kBytes = 16 << 20;
+  mallopt(M_MMAP_THRESHOLD, kBytes);
+  mallopt(M_TRIM_THRESHOLD, 2 * kBytes);
+}
+
 }  // namespace
 }  // namespace ranktape::cli
 
 int main(int count, char** arguments) {
   ranktape::cli::block_file_size_signal();
+  ranktape::cli::keep_freed_memory();
   ranktape::show_progress();
   try {
     const int status = ranktape::cli::run(count, arguments);

@@ -79,6 +79,23 @@ TEST(LongTraces, CheckingInPartsFindsWhatCheckingTheWholeDoes) {
   EXPECT_LT(held, all * 2 / 3) << "most of these traces must really be cut";
 }
 
+TEST(LongTraces, TheRanksOfOneNodeAreCheckedInPartsToo) {
+  std::size_t held = 0;
+  std::size_t all = 0;
+  EXPECT_TRUE(rc::check([&] {
+    Generated made = any_long_job();
+    made.trace.tapes.pop_back();
+    const Folder folder;
+    write_in_small_segments(made.trace, folder.path, kSegmentBytes);
+    LongCheck check(kTight);
+    const Report in_parts = check.run(find_tapes({folder.path}), {});
+    RC_ASSERT(gist_of(in_parts) == gist_of(check_trace(made.trace)));
+    held += events_in(check.trace());
+    all += events_in(made.trace);
+  }));
+  EXPECT_LT(held, all * 3 / 4);
+}
+
 TEST(LongTraces, ADeadlockThatWasEscapedIsFoundThoughItsCallsCompleteMuchLater) {
   const Generated made = generate({{.client = Client::native,
                                     .steps = 30,

@@ -7,9 +7,9 @@
 #include "check/render.hpp"
 #include "check/test_matchers.hpp"
 #include "check/test_native_job.hpp"
-#include "replay/in_parallel.hpp"
 #include "replay/simulated.hpp"
 #include "sim/schedulers.hpp"
+#include "traces/in_parallel.hpp"
 
 namespace ranktape::testing {
 namespace {
@@ -119,7 +119,7 @@ TEST(Sweeps, ResultsAndErrorsArriveInOrderThoughTheFirstIsSlowest) {
     taken.push_back(index);
     return true;
   };
-  EXPECT_THAT([&] { replay::in_parallel(4, 2, work, take); },
+  EXPECT_THAT([&] { in_parallel(4, 2, work, take); },
               ::testing::ThrowsMessage<std::runtime_error>("2"));
   EXPECT_THAT(taken, ::testing::ElementsAre(0, 1));
 }

@@ -8,10 +8,10 @@
 
 #include "check/words.hpp"
 #include "replay/cut/omissions.hpp"
-#include "replay/in_parallel.hpp"
 #include "replay/machine_run.hpp"
 #include "replay/schedule_space.hpp"
 #include "traces/hash.hpp"
+#include "traces/in_parallel.hpp"
 #include "traces/progress_meter.hpp"
 
 namespace ranktape {
@@ -42,7 +42,7 @@ unsigned threads_for(const Job& job) {
   std::uint64_t bytes = 1;
   for (const Worker& worker : job.workers) bytes += worker.tape->events.size() * kBytesPerEventMax;
   const std::uint64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  return std::clamp<std::uint64_t>(memory / 2 / bytes, 1, replay::usable_cores());
+  return std::clamp<std::uint64_t>(memory / 2 / bytes, 1, usable_cores());
 }
 
 // One seed, or an exhaustive search, is no sweep: each task does all of it.
@@ -134,11 +134,11 @@ class Explorer {
       const Schedule schedule = space.draw(asked_.seed + offset, asked_.strategy);
       return Run(job, schedule, *make_scheduler(schedule, job));
     };
-    replay::in_parallel(count, asked_.threads > 0 ? asked_.threads : threads_for(job), run_seed,
-                        [&](const Run& run) {
-                          judge(run);
-                          return !failure_;
-                        });
+    in_parallel(count, asked_.threads > 0 ? asked_.threads : threads_for(job), run_seed,
+                [&](const Run& run) {
+                  judge(run);
+                  return !failure_;
+                });
   }
 
   void judge(const Run& run) {

@@ -12,7 +12,10 @@ ranktape_library(traces SOURCES folder_writer.cpp json_lines.cpp reader.cpp segm
                                 long/long_trace.cpp long/sizes.cpp long/survey.cpp
                  USES traces_writer ${ZSTD_LIBRARY} nlohmann_json::nlohmann_json)
 
-target_sources(traces PRIVATE progress_meter.cpp)
+target_sources(traces PRIVATE member_runs.cpp progress_meter.cpp)
+# Their loops go over every event, and -O2 does not vectorise them.
+set_source_files_properties(columns.cpp segment_file.cpp PROPERTIES COMPILE_OPTIONS
+                                                                    $<$<CONFIG:Release>:-ftree-vectorize>)
 
 add_subdirectory(import)
 add_subdirectory(fuzz)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "traces/member_runs.hpp"
 #include "traces/segment.hpp"
 
 namespace ranktape {
@@ -9,6 +10,7 @@ namespace {
 
 constexpr std::uint8_t kLongTime = 255;
 constexpr std::uint64_t kNewCudaEvent = 0;
+constexpr std::size_t kShapeBytesUsual = 12;
 
 struct Parsed {
   Shape shape;  // whose distance is the operand as the record has it
@@ -74,9 +76,16 @@ void set_operand(EventBody& body, std::uint64_t value) {
 }
 
 void ColumnBuilder::add(std::string_view record) {
-  if (!segment::is_event_kind(Decoder(record).get<std::uint8_t>())) {
-    return Encoder(columns_.preface).put(record);
+  Decoder head(record);
+  const auto kind = head.get<std::uint8_t>();
+  if (kind == ProcessGroup::kKind) {
+    head.get<std::uint32_t>();
+    if (const auto shorter = with_member_runs(head.rest())) {
+      record.remove_suffix(head.rest().size());
+      return Encoder(columns_.preface).put(std::string(record) + *shorter);
+    }
   }
+  if (!segment::is_event_kind(kind)) return Encoder(columns_.preface).put(record);
   const auto [shape, since_us] = parse(record);
   shape_.clear();
   shape.write(0, add_operand(shape.operand, shape.distance), shape_);
@@ -113,15 +122,16 @@ ColumnCursor::ColumnCursor(const Columns& columns)
       cuda_events_(columns.cuda_events),
       times_(columns.times),
       long_times_(columns.long_times) {
+  shapes_.reserve(columns.shapes.size() / kShapeBytesUsual);
   for (Decoder all(columns.shapes); !all.at_end();) {
     shapes_.push_back(parse(all.get<std::string_view>()).shape);
     if (!segment::is_event_kind(shapes_.back().kind)) throw DecodeError("a shape is no event's");
   }
-  std::uint32_t highest = 0;
-  for (const std::uint32_t number : columns.sequence) highest = std::max(highest, number);
-  if (!columns.sequence.empty() && highest >= shapes_.size()) {
-    throw DecodeError("an event has no shape");
-  }
+  // The top bit is set if any is too high. Unlike a maximum, this takes a cycle for four numbers.
+  const auto last = static_cast<std::uint32_t>(shapes_.size() - 1);
+  std::uint32_t excess = 0;
+  for (const std::uint32_t number : columns.sequence) excess |= number | (last - number);
+  if (excess > INT32_MAX) throw DecodeError("an event has no shape");
 }
 
 std::uint64_t ColumnCursor::take_cuda_event(const Shape& shape) {
@@ -139,13 +149,16 @@ std::uint64_t ColumnCursor::take_cuda_event(const Shape& shape) {
 
 std::uint64_t ColumnCursor::time_at(std::size_t index) {
   if (index >= times_.size()) throw DecodeError("an event has no time");
-  std::uint64_t time_us = time_us_;
+  std::uint64_t sum = 0;
+  std::uint64_t long_ones = 0;
   for (std::size_t at = timed_; at <= index; ++at) {
-    const auto step = static_cast<std::uint8_t>(times_[at]);
-    time_us += step == kLongTime ? long_times_.get<std::int64_t>() : step;
+    sum += static_cast<std::uint8_t>(times_[at]);
+    long_ones += static_cast<std::uint8_t>(times_[at]) == kLongTime ? 1 : 0;
   }
+  for (; long_ones > 0; --long_ones)
+    sum += static_cast<std::uint64_t>(long_times_.get<std::int64_t>()) - kLongTime;
   timed_ = std::max(timed_, index + 1);
-  return time_us_ = time_us;
+  return time_us_ += sum;
 }
 
 }  // namespace ranktape

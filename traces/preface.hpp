@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "traces/codec.hpp"
+#include "traces/member_runs.hpp"
 #include "traces/trace.hpp"
 
 namespace ranktape {
@@ -41,7 +42,10 @@ class Preface {
   template <class T>
   T decode(Ref<T> ref) const {
     T definition;
-    if (const Entry* entry = find(ref)) Decoder(entry->fields).get_fields(definition);
+    const Entry* entry = find(ref);
+    if (entry == nullptr) return definition;
+    if constexpr (std::is_same_v<T, ProcessGroup>) return decode_group(entry->fields);
+    Decoder(entry->fields).get_fields(definition);
     return definition;
   }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "traces/long/long_trace.hpp"
+#include "traces/progress_meter.hpp"
 #include "traces/trace_builder.hpp"
 
 namespace ranktape {
@@ -26,7 +27,9 @@ void read_on(TraceFiles files, Trace& trace, Bookmarks& bookmarks) {
     if (bookmarks.contains(tape.id)) known[tape.id] = std::move(tape);
   }
   TraceBuilder builder(trace);
+  ProgressMeter meter("reading", files.tapes.size(), "tapes");
   for (const TapeFiles& each : files.tapes) {
+    meter.advance();
     TraceBuilder::Bookmark& mark = bookmarks[each.id];
     if (!known.contains(each.id)) mark = {};
     Tape& tape = known.try_emplace(each.id, Tape{each.id}).first->second;

@@ -144,6 +144,20 @@ TEST_F(Tapes, AGrowingTraceEqualsAFreshReadingAtEveryMoment) {
   expect_same();
 }
 
+TEST_F(Tapes, ALargeGroupsMembersTakeAFewBytes) {
+  ProcessGroup group{"0", "default_pg", "nccl", {7, 3, 3, -1}, true};
+  for (std::int32_t rank = 0; rank < 16'384; ++rank) group.members.push_back(8 + rank * 2);
+  group.members.push_back(5);
+  Catalog catalog;
+  TapeWriter(folder, {}, catalog).append({0, 1, GroupJoin{1, catalog.intern(group)}});
+  ASSERT_TRUE(seal_segment(files().front(), files().front()));
+  EXPECT_LT(fs::file_size(files().front()), 400U);
+  const Trace trace = read_trace({folder});
+  const ProcessGroup& read = trace.catalog[trace.tapes[0].events[0].as<GroupJoin>()->definition];
+  EXPECT_EQ(read.members, group.members);
+  EXPECT_TRUE(read.is_named_by_order);
+}
+
 TEST_F(Tapes, SegmentsJoinUpWhicheverAreSealed) {
   const std::string truth = as_json(write_sample(512, 40));
   ASSERT_GT(files().size(), 3U);

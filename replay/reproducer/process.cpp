@@ -8,7 +8,7 @@
 #include <map>
 #include <utility>
 
-#include "check/history.hpp"
+#include "check/histories.hpp"
 #include "check/sites.hpp"
 #include "check/words.hpp"
 #include "replay/cut/omissions.hpp"
@@ -434,7 +434,9 @@ std::string write_process(const Catalog& catalog, const gpu::Script& script, std
 }
 
 Exit ending_of(const Catalog& catalog, const Worker& worker) {
-  const History history(0, worker, catalog);
+  const Job alone{.workers = {worker}};
+  const std::deque<History> histories = histories_of(alone, catalog);
+  const History& history = histories.front();
   if (history.ended_after_stop() || history.gave_up_after(0) || history.signal == SIGTERM ||
       history.signal == SIGINT) {
     return {};

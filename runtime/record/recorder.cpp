@@ -111,7 +111,8 @@ std::size_t segment_bytes() {
 TapeWriter& writer_locked() {
   State& self = state();
   if (self.writer == nullptr) {
-    self.writer = new TapeWriter(self.folder, describe_this_process(), self.catalog, segment_bytes());
+    self.writer =
+        new TapeWriter(self.folder, describe_this_process(), self.catalog, segment_bytes());
     tape_owner = getpid();
     watch_for_exit();
   }

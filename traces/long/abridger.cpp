@@ -90,7 +90,9 @@ class Abridger::Pass {
   void prepare(std::size_t number) {
     const Shape& shape = cursor_.shapes()[number];
     Use& use = uses_[number];
-    use.has_operand = shape.operand != Operand::none;
+    // One that is told by its distance takes nothing from the columns.
+    use.has_operand =
+        shape.operand != Operand::none && (shape.operand != Operand::used || shape.distance == 0);
     use.is_return = shape.kind == Return::kKind;
     use.needs_a_look = habit_of(shape.kind) == Habit::lasting || shape.kind == GroupStart::kKind ||
                        shape.kind == GroupEnd::kKind || shape.kind == OptimizerSettings::kKind;
@@ -125,9 +127,11 @@ class Abridger::Pass {
     const std::size_t put_before = whole_.builder_.event_count();
     std::uint32_t state = state_;
     bool awaits_return = true;
+    const std::uint32_t* numbers = sequence_.data();
+    Use* uses = uses_.data();
     for (std::size_t at = first; at < stop; ++at) {
-      const std::uint32_t number = sequence_[at];
-      Use& use = uses_[number];
+      const std::uint32_t number = numbers[at];
+      Use& use = uses[number];
       ++use.counts[state];
       state = use.next_state == kUnchanged ? state : std::uint32_t{use.next_state};
       if (use.has_operand) {

@@ -6,6 +6,8 @@
 #include <optional>
 
 #include "traces/hash.hpp"
+#include "traces/in_parallel.hpp"
+#include "traces/progress_meter.hpp"
 
 namespace ranktape {
 namespace {
@@ -102,7 +104,7 @@ class Ledger {
 Ruler fit_ruler(const TapeFiles& files, Tick tick, std::size_t tapes, TapeSurvey& survey) {
   const std::size_t pieces_max = std::min(kPiecesMax, kPiecesInAllMax / tapes);
   for (Ruler ruler{tick};;) {
-    survey_tape(files, ruler, pieces_max, survey);
+    survey = survey_tape(files, ruler, pieces_max);
     if (survey.has_too_many_pieces) {
       ruler.stride *= 2;
     } else if (survey.pieces.size() < kEpochsEnough && ruler.tick != Tick::call) {
@@ -119,23 +121,90 @@ std::uint64_t longest_epoch(const Attempt& attempt) {
   return std::ranges::max_element(attempt.epochs, {}, &Epoch::events)->events;
 }
 
-// Another ruler may suit ranks that step, or call, unequally often.
-void improve(Attempt& attempt, TapeSurvey& survey) {
+void try_ruler(Attempt& attempt, Ruler ruler, const Attendance* attendance) {
+  const std::vector<Attempt::Member>& members = attempt.members;
+  ProgressMeter meter("lining up", members.size(), "tapes");
+  std::optional<Ledger> ledger;
+  in_parallel(
+      members.size(), threads_for_tapes(members.size()),
+      [&](std::size_t at) {
+        return std::pair(at, survey_tape(*members[at].files, ruler, 2 * kPiecesMax, attendance));
+      },
+      [&](const std::pair<std::size_t, TapeSurvey>& result) {
+        if (!ledger) ledger.emplace(result.second, ruler);
+        ledger->add(*members[result.first].files, result.second);
+        meter.advance();
+        return true;
+      });
+  Attempt other = std::move(*ledger).close();
+  if (longest_epoch(other) < longest_epoch(attempt)) attempt = std::move(other);
+}
+
+// Tapes may be missing, and another ruler may suit ranks that step, or call, unequally often.
+void improve(Attempt& attempt, Attendance& attendance) {
+  const Attendance* absences = attendance.close() ? &attendance : nullptr;
+  if (absences != nullptr) try_ruler(attempt, attempt.ruler, absences);
+  TapeSurvey survey;
   for (Tick tick = attempt.ruler.tick;
        tick != Tick::call && attempt.epochs.size() < kEpochsEnough;) {
     const Ruler ruler =
         fit_ruler(*attempt.members.front().files, static_cast<Tick>(static_cast<int>(tick) + 1),
                   attempt.members.size(), survey);
     tick = ruler.tick;
-    Ledger ledger(survey, ruler);
-    for (const Attempt::Member& member : attempt.members) {
-      survey_tape(*member.files, ruler, 2 * kPiecesMax, survey);
-      ledger.add(*member.files, survey);
-    }
-    Attempt other = std::move(ledger).close();
-    if (longest_epoch(other) < longest_epoch(attempt)) attempt = std::move(other);
+    try_ruler(attempt, ruler, absences);
   }
 }
+
+// Sorts tapes into attempts.
+class Registry {
+ public:
+  explicit Registry(std::size_t tapes) : tapes_(tapes) {}
+
+  bool has_ruler() const { return !rolls_.empty(); }
+  Ruler latest_ruler() const { return latest_; }  // most traces have one attempt
+
+  void add(const TapeFiles& tape, Ruler ruler, TapeSurvey survey) {
+    if (!survey.process || (survey.calls == 0 && !tape.abridged)) {
+      attempts_.others.push_back(&tape);
+      attempts_.events += survey.events;
+      return;
+    }
+    const std::pair key(survey.process->job, survey.process->restart);
+    auto roll = rolls_.find(key);
+    if (roll == rolls_.end()) {
+      ruler = fit_ruler(tape, Tick::optimizer_step, tapes_, survey);
+      roll = rolls_.emplace(key, Roll{ruler, Ledger(survey, ruler)}).first;
+    } else if (roll->second.ruler != ruler) {
+      survey = survey_tape(tape, roll->second.ruler, 2 * kPiecesMax);
+    }
+    latest_ = roll->second.ruler;
+    roll->second.ledger.add(tape, survey);
+    for (const Attendance::Seat& seat : survey.seats) roll->second.attendance.add(seat);
+  }
+
+  Attempts close(std::uint64_t events_min) && {
+    for (auto& [key, roll] : rolls_) {
+      Attempt& attempt = attempts_.all.emplace_back(std::move(roll.ledger).close());
+      if (attempt.lacks_first_epoch || longest_epoch(attempt) >= events_min) {
+        improve(attempt, roll.attendance);
+      }
+      for (const Epoch& epoch : attempt.epochs) attempts_.events += epoch.events;
+    }
+    return std::move(attempts_);
+  }
+
+ private:
+  struct Roll {
+    Ruler ruler;
+    Ledger ledger;
+    Attendance attendance;
+  };
+
+  std::size_t tapes_;
+  Attempts attempts_;
+  std::map<std::pair<std::string, std::uint32_t>, Roll> rolls_;
+  Ruler latest_;
+};
 
 }  // namespace
 
@@ -191,34 +260,26 @@ std::uint64_t Cuts::cut_before(EventIndex wanted) const {
 }
 
 Attempts find_epochs(const TraceFiles& files, std::uint64_t events_min) {
-  Attempts attempts;
-  std::map<std::pair<std::string, std::uint32_t>, std::pair<Ruler, Ledger>> ledgers;
-  TapeSurvey survey;
-  Ruler latest;  // most traces have one attempt
-  for (const TapeFiles& tape : files.tapes) {
-    survey_tape(tape, latest, 2 * kPiecesMax, survey);
-    if (!survey.process || (survey.calls == 0 && !tape.abridged)) {
-      attempts.others.push_back(&tape);
-      attempts.events += survey.events;
-      continue;
-    }
-    const std::pair key(survey.process->job, survey.process->restart);
-    auto entry = ledgers.find(key);
-    if (entry == ledgers.end()) {
-      const Ruler ruler = fit_ruler(tape, Tick::optimizer_step, files.tapes.size(), survey);
-      entry = ledgers.try_emplace(key, ruler, Ledger(survey, ruler)).first;
-    } else if (entry->second.first != latest) {
-      survey_tape(tape, entry->second.first, 2 * kPiecesMax, survey);
-    }
-    latest = entry->second.first;
-    entry->second.second.add(tape, survey);
+  const std::vector<TapeFiles>& tapes = files.tapes;
+  Registry registry(tapes.size());
+  std::optional<ProgressMeter> meter(std::in_place, "surveying", tapes.size(), "tapes");
+  std::size_t next = 0;
+  Ruler ruler;
+  const auto take = [&](TapeSurvey survey) {
+    registry.add(tapes[next++], ruler, std::move(survey));
+    meter->advance();
+    return true;
+  };
+  while (next < tapes.size() && !registry.has_ruler()) {
+    take(survey_tape(tapes[next], ruler, 2 * kPiecesMax));
   }
-  for (auto& [key, entry] : ledgers) {
-    Attempt& attempt = attempts.all.emplace_back(std::move(entry.second).close());
-    if (attempt.lacks_first_epoch || longest_epoch(attempt) >= events_min) improve(attempt, survey);
-    for (const Epoch& epoch : attempt.epochs) attempts.events += epoch.events;
-  }
-  return attempts;
+  ruler = registry.latest_ruler();
+  const std::size_t first = next;
+  in_parallel(
+      tapes.size() - first, threads_for_tapes(tapes.size()),
+      [&](std::size_t at) { return survey_tape(tapes[first + at], ruler, 2 * kPiecesMax); }, take);
+  meter.reset();
+  return std::move(registry).close(events_min);
 }
 
 }  // namespace ranktape

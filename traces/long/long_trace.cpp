@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "traces/in_parallel.hpp"
+#include "traces/progress_meter.hpp"
 #include "traces/trace_builder.hpp"
 
 namespace ranktape {
@@ -38,11 +40,21 @@ void complete_calls(Tape& tape) {
 
 }  // namespace
 
+struct LongTrace::Excerpt {
+  const TapeFiles* files = nullptr;
+  bool is_lined_up = false;
+  Columns columns;
+  Splices splices;
+  std::string loss;
+  std::optional<Event> last_word;
+};
+
 LongTrace::LongTrace(TraceFiles files, std::uint64_t events_min)
     : files_(std::move(files)), attempts_(find_epochs(files_, events_min)) {
   for (const Attempt& attempt : attempts_.all) {
     for (const Attempt::Member& member : attempt.members) {
       members_[member.files->id] = {&attempt, &member};
+      checkpoints_[member.files->id] = nullptr;
     }
   }
 }
@@ -94,48 +106,62 @@ Trace LongTrace::read_part(std::size_t attempt, const EpochSet& kept) {
 void LongTrace::read_attempt(const Attempt& attempt, const EpochSet& kept, bool is_part,
                              TraceBuilder& builder) {
   const auto cuts = cuts_around(attempt, kept);
-  for (const Attempt::Member& member : attempt.members) {
-    read_member(*member.files, member.cuts.stretches_between(cuts), is_part, builder);
-  }
+  const std::vector<Attempt::Member>& members = attempt.members;
+  ProgressMeter meter("reading", members.size(), "tapes");
+  in_parallel(
+      members.size(), threads_for_tapes(members.size()),
+      [&](std::size_t at) {
+        return cut_out(*members[at].files, members[at].cuts.stretches_between(cuts), is_part);
+      },
+      [&](const Excerpt& excerpt) {
+        add(excerpt, is_part, builder);
+        meter.advance();
+        return true;
+      });
 }
 
-void LongTrace::read_member(const TapeFiles& files, std::vector<Stretch> stretches, bool is_part,
-                            TraceBuilder& builder) {
+LongTrace::Excerpt LongTrace::cut_out(const TapeFiles& files, std::vector<Stretch> stretches,
+                                      bool is_part) {
   const EventIndex first = stretches.empty() ? 0 : stretches.front().begin;
-  const auto checkpoint = checkpoints_.find(files.id);
-  const bool resumes =
-      checkpoint != checkpoints_.end() && checkpoint->second.place.first_event <= first;
-  Abridger abridger = resumes ? checkpoint->second.abridger : Abridger();
-  SegmentChain chain(files, resumes ? checkpoint->second.place : SegmentChain::Place{});
+  std::unique_ptr<Checkpoint>& checkpoint = checkpoints_.at(files.id);
+  const bool resumes = checkpoint && checkpoint->place.first_event <= first;
+  Abridger abridger = resumes ? checkpoint->abridger : Abridger();
+  SegmentChain chain(files, resumes ? checkpoint->place : SegmentChain::Place{});
   const bool is_lined_up = !stretches.empty();
   if (is_part && is_lined_up) abridger.stop_at(stretches.back().end);
   abridger.keep(std::move(stretches));
-
-  Tape tape{files.id};
-  bool knows_process = false;
   try {
     while (const Columns* columns = abridger.is_done() ? nullptr : chain.next()) {
       abridger.add(*columns, chain.is_abridged());
       if (is_part && is_lined_up && abridger.events_read() <= first) {
-        checkpoints_[files.id] = {chain.next_place(), abridger};
-        checkpoints_[files.id].abridger.stop_at(kEnd);
+        checkpoint = std::make_unique<Checkpoint>(Checkpoint{chain.next_place(), abridger});
+        checkpoint->abridger.stop_at(kEnd);
       }
     }
   } catch (const DecodeError& error) {
     chain.give_up(error);
   }
+  return {&files,       is_lined_up,      abridger.finish(), abridger.splices(),
+          chain.loss(), chain.last_word()};
+}
+
+void LongTrace::add(const Excerpt& excerpt, bool is_part, TraceBuilder& builder) {
+  const TapeFiles& files = *excerpt.files;
+  Tape tape{files.id};
+  tape.events.reserve(excerpt.columns.sequence.size() + 1);
+  if (!is_part) tape.loss = excerpt.loss;
+  bool knows_process = false;
   try {
-    knows_process = builder.decode(abridger.finish(), 0, tape);
+    knows_process = builder.decode(excerpt.columns, 0, tape);
+    if (!is_part && excerpt.last_word) tape.events.push_back(*excerpt.last_word);
   } catch (const DecodeError& error) {
     knows_process = !tape.events.empty();
-    chain.give_up(error);
+    tape.loss = files.first().filename().string() + " is malformed: " + error.what();
   }
-  splices_[files.id] = abridger.splices();
+  splices_[files.id] = excerpt.splices;
   if (is_part) complete_calls(tape);
-  if (!is_part) tape.loss = chain.loss();
-  if (!is_part && chain.last_word()) tape.events.push_back(*chain.last_word());
   TraceBuilder::apply_gap(tape, 0);
-  if (!is_lined_up) {
+  if (!excerpt.is_lined_up) {
     // An end that seems to follow at once would be blamed for what the others did meanwhile.
     std::erase_if(tape.events, [](const Event& event) { return !event.as<Identity>(); });
     tape.loss = "its beginning was dropped, and what is left does not line up with the others";

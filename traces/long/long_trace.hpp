@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <vector>
 
 #include "traces/long/epochs.hpp"
@@ -43,16 +44,19 @@ class LongTrace {
     Abridger abridger;
   };
 
+  struct Excerpt;
+
   void read_attempt(const Attempt& attempt, const EpochSet& kept, bool is_part,
                     TraceBuilder& builder);
-  void read_member(const TapeFiles& files, std::vector<Stretch> stretches, bool is_part,
-                   TraceBuilder& builder);
+  Excerpt cut_out(const TapeFiles& files, std::vector<Stretch> stretches, bool is_part);
+  void add(const Excerpt& excerpt, bool is_part, TraceBuilder& builder);
 
   TraceFiles files_;
   Attempts attempts_;
   std::map<std::uint64_t, std::pair<const Attempt*, const Attempt::Member*>> members_;  // by tape
-  std::map<std::uint64_t, Checkpoint> checkpoints_;                                     // by tape
-  std::map<std::uint64_t, Splices> splices_;  // of the latest reading
+  // Each tape has its entry from the start, so that threads can fill them.
+  std::map<std::uint64_t, std::unique_ptr<Checkpoint>> checkpoints_;  // by tape
+  std::map<std::uint64_t, Splices> splices_;                          // of the latest reading
 };
 
 }  // namespace ranktape

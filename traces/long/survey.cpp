@@ -1,6 +1,7 @@
 #include "traces/long/survey.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include "traces/hash.hpp"
 #include "traces/long/routine.hpp"
@@ -11,13 +12,17 @@ namespace {
 
 class Surveyor {
  public:
-  Surveyor(Ruler ruler, std::size_t pieces_max, TapeSurvey& survey)
-      : ruler_(ruler), pieces_max_(pieces_max), survey_(survey), next_cut_(ruler.stride) {
-    survey_.process.reset();
-    survey_.pieces.assign(1, {});
-    survey_.samples.clear();
-    survey_.events = survey_.calls = survey_.completions = 0;
-    survey_.has_too_many_pieces = false;
+  Surveyor(Ruler ruler, std::size_t pieces_max, const Attendance* attendance)
+      : ruler_(ruler),
+        pieces_max_(pieces_max),
+        scales_(attendance),
+        groups_(attendance),
+        next_cut_(ruler.stride) {}
+
+  TapeSurvey finish() {
+    scales_.add_seats_to(survey_.seats);
+    groups_.add_seats_to(survey_.seats);
+    return std::move(survey_);
   }
 
   // False if nothing further counts.
@@ -69,11 +74,12 @@ class Surveyor {
     SampleShare sample;
   };
 
-  void run(const std::vector<std::uint32_t>& sequence) {
+  void run(std::span<const std::uint32_t> sequence) {
+    const Effect* effects = effects_.data();
     Sums sums = sums_;
     std::uint8_t watched = watched_flags();
     for (std::size_t at = 0; at < sequence.size(); ++at) {
-      const Effect& effect = effects_[sequence[at]];
+      const Effect& effect = effects[sequence[at]];
       if ((effect.flags & watched) != 0) {
         sums_ = sums;
         look_at(sequence[at], survey_.events + at);
@@ -96,7 +102,7 @@ class Surveyor {
 
   std::uint8_t watched_flags() const { return ticks_ >= next_cut_ ? kAlways | kOpener : kAlways; }
 
-  void look_at(std::uint32_t number, EventIndex index) {
+  [[gnu::noinline]] void look_at(std::uint32_t number, EventIndex index) {
     const Shape& shape = cursor_->shapes()[number];
     Effect& effect = effects_[number];
     if (effect.flags == kUnprepared) effect = effect_of(shape);
@@ -190,11 +196,9 @@ class Surveyor {
   void take_join(const GroupJoin& join) {
     const Preface::Entry* entry = preface_->find(join.definition);
     if (entry == nullptr) return;
-    const std::vector<std::int32_t> members = preface_->decode(join.definition).members;
-    const auto own = std::find(members.begin(), members.end(), rank_);
-    if (own == members.end()) return;
-    groups_.add(join.group, hash_text(entry->fields), static_cast<std::int32_t>(members.size()),
-                static_cast<std::int32_t>(own - members.begin()));
+    if (const auto place = place_in_group(entry->fields, rank_)) {
+      groups_.add(join.group, hash_text(entry->fields), place->size, place->rank);
+    }
   }
 
   void take_omission(const Omitted& omitted) {
@@ -238,7 +242,7 @@ class Surveyor {
 
   Ruler ruler_;
   std::size_t pieces_max_;
-  TapeSurvey& survey_;
+  TapeSurvey survey_{.pieces = {{}}};
   Scales scales_;
   Scales groups_;
   Sizes sizes_{scales_, groups_};
@@ -261,8 +265,9 @@ class Surveyor {
 
 }  // namespace
 
-void survey_tape(const TapeFiles& files, Ruler ruler, std::size_t pieces_max, TapeSurvey& survey) {
-  Surveyor surveyor(ruler, pieces_max, survey);
+TapeSurvey survey_tape(const TapeFiles& files, Ruler ruler, std::size_t pieces_max,
+                       const Attendance* attendance) {
+  Surveyor surveyor(ruler, pieces_max, attendance);
   SegmentChain chain(files, {}, Times::unwanted);
   try {
     const Columns* columns = chain.next();
@@ -271,6 +276,7 @@ void survey_tape(const TapeFiles& files, Ruler ruler, std::size_t pieces_max, Ta
   } catch (const DecodeError& error) {
     chain.give_up(error);
   }
+  return surveyor.finish();
 }
 
 }  // namespace ranktape

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "traces/long/scales.hpp"
 #include "traces/tape_files.hpp"
 
 namespace ranktape {
@@ -48,6 +49,7 @@ struct TapeSurvey {
   std::optional<Process> process;
   std::vector<Piece> pieces;  // at least one
   std::vector<SampleShare> samples;
+  std::vector<Attendance::Seat> seats;
   EventIndex events = 0;
   std::uint64_t calls = 0;
   std::uint64_t completions = 0;
@@ -55,6 +57,7 @@ struct TapeSurvey {
 };
 
 // Stops once there are more than `pieces_max`. Damage ends the survey, and is the reader's to tell.
-void survey_tape(const TapeFiles& files, Ruler ruler, std::size_t pieces_max, TapeSurvey& survey);
+TapeSurvey survey_tape(const TapeFiles& files, Ruler ruler, std::size_t pieces_max,
+                       const Attendance* attendance = nullptr);
 
 }  // namespace ranktape

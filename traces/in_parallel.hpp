@@ -13,7 +13,7 @@
 #include <thread>
 #include <vector>
 
-namespace ranktape::replay {
+namespace ranktape {
 
 // Those that taskset, srun or mpirun has left to this process.
 inline unsigned usable_cores() {
@@ -22,15 +22,21 @@ inline unsigned usable_cores() {
   return std::max(std::thread::hardware_concurrency(), 1U);
 }
 
+// For the tapes of a trace. A few are not worth the cores of a node that is training.
+inline unsigned threads_for_tapes(std::size_t tapes) {
+  constexpr std::size_t kTapesEach = 16;
+  return std::clamp<std::size_t>(tapes / kTapesEach, 1, usable_cores());
+}
+
 // Calls `take(work(index))` for each index below `count`, until `take` returns false. The calls of
 // `work` overlap; those of `take` come one at a time, in order. So do exceptions.
 template <class Work, class Take>
 void in_parallel(std::uint64_t count, unsigned threads, const Work& work, const Take& take) {
-  using Result = decltype(work(count));
+  using Made = decltype(work(count));
   std::mutex mutex;
   std::uint64_t begun = 0;
   std::uint64_t taken = 0;
-  std::map<std::uint64_t, std::future<Result>> finished;
+  std::map<std::uint64_t, std::future<Made>> finished;
   bool is_over = false;
   std::exception_ptr error;
 
@@ -39,7 +45,7 @@ void in_parallel(std::uint64_t count, unsigned threads, const Work& work, const 
     try {
       while (!is_over && begun < count) {
         const std::uint64_t index = begun++;
-        std::packaged_task<Result(std::uint64_t)> task(std::cref(work));
+        std::packaged_task<Made(std::uint64_t)> task(std::cref(work));
         lock.unlock();
         task(index);
         lock.lock();
@@ -66,4 +72,4 @@ void in_parallel(std::uint64_t count, unsigned threads, const Work& work, const 
   if (error) std::rethrow_exception(error);
 }
 
-}  // namespace ranktape::replay
+}  // namespace ranktape
