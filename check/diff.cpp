@@ -418,7 +418,17 @@ void diff_jobs(const std::array<const Trace*, 2>& traces, const std::array<const
   const CheckOptions defaults;
   const Evidence first(traces[0]->catalog, *jobs[0], defaults);
   const Evidence second(traces[1]->catalog, *jobs[1], defaults);
-  JobComparison(first, second).report_to(diff);
+  const std::size_t known = diff.unknowns.size();
+  for (std::size_t run = 0; const Evidence* evidence : {&first, &second}) {
+    const auto has_omissions = [](const History& each) { return !each.omissions.empty(); };
+    if (std::ranges::any_of(evidence->histories, has_omissions)) {
+      diff.unknowns.push_back(
+          fmt::format("--max-size dropped the beginning of {}, so the runs cannot be lined up",
+                      kRunNames[run]));
+    }
+    ++run;
+  }
+  if (diff.unknowns.size() == known) JobComparison(first, second).report_to(diff);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "check/blame.hpp"
 #include "check/evidence.hpp"
+#include "check/numbers.hpp"
 #include "check/render.hpp"
 #include "check/sites.hpp"
 
@@ -142,6 +143,8 @@ std::string render_job(const Evidence& evidence, const TimelineOptions& options)
   std::size_t first_difference = 0;
   while (first_difference < length && !differs(first_difference)) ++first_difference;
 
+  const std::int32_t first_rank = factions.front().first().rank;
+  const std::uint64_t dropped = calls_dropped(*evidence.history_of(first_rank));
   std::size_t hidden_rows = 0;
   for (std::size_t row = 0; row <= length; ++row) {
     const auto is_near = [&](std::size_t mark) {
@@ -149,14 +152,18 @@ std::string render_job(const Evidence& evidence, const TimelineOptions& options)
     };
     if (options.shows_all || is_near(0) || is_near(first_difference) || is_near(length)) {
       std::vector<std::string>& cells = rows.emplace_back(cells_at(row));
-      cells.insert(cells.begin(),
-                   {differs(row) ? "!" : "", row < length ? std::to_string(row + 1) : ""});
+      cells.insert(cells.begin(), {differs(row) ? "!" : "",
+                                   row < length ? std::to_string(dropped + row + 1) : ""});
     } else {
       if (rows.back()[1] != "...") rows.push_back({"", "..."});
       ++hidden_rows;
     }
   }
   std::string text = render_table(rows, "");
+  if (dropped > 0) {
+    text += fmt::format("--max-size dropped the earlier calls; the numbers are rank {}'s\n",
+                        first_rank);
+  }
   if (hidden_rows > 0)
     text += fmt::format("{} not shown; --all shows them\n", count_of(hidden_rows, "row"));
   if (!hidden.empty()) {

@@ -10,6 +10,11 @@ def format_1(root):
     return root / "tests" / "fixtures" / "format-1"
 
 
+@pytest.fixture(scope="module")
+def format_2(format_1):
+    return format_1.with_name("format-2")
+
+
 def known_part(value, template):
     """`value` without the fields that were added after `template` was written."""
     if isinstance(template, dict):
@@ -60,3 +65,24 @@ def test_a_string_of_version_2_repeats_its_race_100_times_in_100(format_1, repea
     report = repeated(format_1 / "read-before-wait", "v2h-0-0-524288-0-0-1-36")
     assert report["outcome"] == "reproduced"
     assert [finding["code"] for finding in report["findings"]] == ["buffer-race"]
+
+
+@pytest.mark.parametrize("name", ["every-event", "later-events"])
+def test_columns_give_the_same_events(name, format_1, format_2, events):
+    written = [json.loads(line) for line in (format_1 / f"{name}.jsonl").read_text().splitlines()]
+    assert known_part(events(format_2 / name), written) == written
+
+
+def test_members_in_runs_and_a_label(format_2, events):
+    join, span = (event for event in events(format_2 / "large-group") if "index" in event)
+    assert join["definition"]["members"] == [3, *range(4, 204, 2)]
+    assert span["operation"]["label"] == "metric val_loss"
+
+
+def test_a_trace_without_its_beginning_keeps_its_numbers(format_2, ranktape, check):
+    trace = format_2 / "dropped"
+    (finding,) = check(trace)["findings"]
+    assert (finding["code"], finding["culprits"]) == ("collective-mismatch", [1])
+    assert "collective #244" in ranktape("check", trace, expect=1).stdout
+    assert "!  244  all_gather" in ranktape("show", trace, expect=0).stdout
+    assert "cannot be lined up" in ranktape("diff", trace, trace, expect=3).stdout
