@@ -11,9 +11,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-# Seeds of `ranktape generate`.
+# Seeds of `ranktape generate`. The second has experts if 32 divides the ranks, from 96 on.
 JOBS = {"DDP": 4, "experts": 0}
-SIZES = ["32x10000", "320x10000", "32x100000"]
+SIZES = ["96x5000", "960x5000", "96x50000"]
 SCHEDULES = 8
 
 

@@ -6,6 +6,18 @@ namespace ranktape::sim {
 
 using Phase = Point::Phase;
 
+namespace {
+
+// With many ranks in flight, waiting for memory is half of the machine's time.
+void prefetch(const Point& point) {
+  constexpr std::size_t kLineBytes = 64;
+  const auto* bytes = reinterpret_cast<const char*>(&point);
+  for (std::size_t at = 0; at < sizeof point; at += kLineBytes) __builtin_prefetch(bytes + at, 1);
+  __builtin_prefetch(bytes + sizeof point - 1, 1);
+}
+
+}  // namespace
+
 Graph::Graph(bool needs_demand, Observer* observer, OnReached on_reached)
     : needs_demand_(needs_demand), observer_(observer), on_reached_(std::move(on_reached)) {}
 
@@ -17,6 +29,9 @@ Ticket Graph::add(Origin origin, Mark mark) {
   }
   const std::uint32_t slot = free_.back();
   free_.pop_back();
+  if (constexpr std::size_t kAhead = 6; free_.size() >= kAhead) {
+    prefetch(at(free_[free_.size() - kAhead]));
+  }
   Point& point = at(slot);
   point.origin = origin;
   point.step = std::optional<StepKind>();
@@ -163,7 +178,9 @@ void Graph::refresh(Ticket ticket) {
   if (point == nullptr || point->phase == Phase::taken) return;
   const bool is_ready = point->holds == 0 && point->unmet == 0;
   if (!point->step) {
-    if (is_ready) ripe_.push_back(ticket);
+    if (!is_ready) return;
+    ripe_.push_back(ticket);
+    for (const Ticket after : point->dependents) prefetch(at(after.slot));
     return;
   }
   if (point->slot_until && is_ready) {
@@ -176,6 +193,7 @@ void Graph::refresh(Ticket ticket) {
   } else if (point->phase == Phase::waiting) {
     point->phase = Phase::enabled;
     point->enabled_index = enabled_.size();
+    for (const Ticket after : point->dependents) prefetch(at(after.slot));
     enabled_.push_back({*point->step, point->origin, ticket, static_cast<bool>(point->slot_until)});
   }
 }
