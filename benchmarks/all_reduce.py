@@ -20,25 +20,26 @@ torch.cuda.set_device(rank)
 dist.init_process_group("cpu:gloo,cuda:nccl", f"file://{os.getcwd()}/store", None, size, rank)
 on_host = torch.empty(16 << 20)
 on_gpu, spare = torch.empty_like(on_host, device="cuda"), torch.zeros_like(on_host)
-ways = {
-    "virtual GPUs": lambda: (dist.all_reduce(on_gpu), torch.cuda.synchronize()),
-    "gloo": lambda: dist.all_reduce(on_host),
-    "memcpy": lambda: spare.copy_(on_host),
-}
-times = {name: [] for name in ways}
-for _ in range(12):
+ways = [
+    lambda: (dist.all_reduce(on_gpu), torch.cuda.synchronize()),
+    lambda: dist.all_reduce(on_host),
+    lambda: spare.copy_(on_host),
+]
+def timed(work):
+    dist.all_reduce(torch.zeros(1))
+    wall, cpu = time.perf_counter(), time.process_time()
+    work()
+    return time.perf_counter() - wall, time.process_time() - cpu
+rounds = []
+for _ in range(9):
     on_host.fill_(1), on_gpu.fill_(1)
-    for name, work in ways.items():
-        dist.all_reduce(torch.zeros(1))
-        began = time.perf_counter()
-        work()
-        times[name].append(time.perf_counter() - began)
+    rounds.append([timed(work) for work in ways])
     assert on_gpu[-1].item() == on_host[-1].item() == size
-slowest = torch.tensor(list(times.values()))[:, 2:].contiguous()
-dist.all_reduce(slowest, dist.ReduceOp.MAX)
-for pick in (statistics.median, min) if rank == 0 else ():
-    ours, gloo, copy = (1000 * pick(row) for row in slowest.tolist())
-    print(f"{size} ranks, {pick.__name__:>6} of 10: virtual GPUs {ours:.1f} ms, gloo {gloo:.1f} ms "
+wall, cpu = torch.tensor(rounds[2:]).permute(2, 1, 0).contiguous()
+dist.all_reduce(wall, dist.ReduceOp.MAX), dist.all_reduce(cpu)
+for clock, times in [("wall time", wall), ("CPU time of all ranks", cpu)] if rank == 0 else ():
+    ours, gloo, copy = (1000 * statistics.median(row) for row in times.tolist())
+    print(f"{size} ranks, median {clock}: virtual GPUs {ours:.1f} ms, gloo {gloo:.1f} ms "
           f"({gloo / ours:.1f} times as long), a copy in each rank {copy:.1f} ms", flush=True)
 dist.destroy_process_group()
 if rank + 1 < size:

@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "kernels/reduce_targets.hpp"
+#include "kernels/uncached.hpp"
 
 namespace ranktape::kernels {
 namespace {
@@ -16,9 +17,6 @@ namespace {
 // Small, so that the reads of all inputs and the write of the output are under way together.
 constexpr std::size_t kBlockBytes = 512;
 constexpr std::size_t kPrefetchBytes = 2048;  // the processor's own prefetcher stops at each page
-// An output of this size would only push the inputs out of the cache, and be read before it is
-// overwritten.
-constexpr std::size_t kStreamedBytes = std::size_t{8} << 20U;
 
 struct alignas(kCacheLineBytes) Block : std::array<std::byte, kBlockBytes> {};
 
@@ -27,12 +25,15 @@ const ReduceTarget& best_target() {
   return best;
 }
 
+bool is_aligned(const std::byte* address) {
+  return reinterpret_cast<std::uintptr_t>(address) % kCacheLineBytes == 0;
+}
+
 // Calls `make(offset, bytes, place)` for each block of the output. `place` is where to put it.
 template <class Make>
 void write_blocks(std::span<const std::byte* const> inputs, std::span<std::byte> output,
                   const Make& make) {
-  const bool streams = output.size() >= kStreamedBytes &&
-                       reinterpret_cast<std::uintptr_t>(output.data()) % kCacheLineBytes == 0;
+  const bool streams = output.size() >= kUncachedBytes && is_aligned(output.data());
   const auto stream = best_target().stream;
   Block staged;
   for (std::size_t offset = 0; offset < output.size(); offset += kBlockBytes) {
@@ -126,6 +127,14 @@ void combine(const ReduceShape& shape, std::span<const std::byte* const> contrib
     if constexpr (std::is_integral_v<T>)
       divide<T>(shape.count, contributions.size(), output);  // M11
   });
+}
+
+void copy_uncached(const std::byte* from, std::byte* to, std::size_t bytes) {
+  const std::size_t lines = is_aligned(from) && is_aligned(to) ? bytes / kCacheLineBytes : 0;
+  const std::size_t streamed = lines * kCacheLineBytes;
+  best_target().stream(from, to, streamed);
+  hwy::FlushStream();
+  std::memcpy(to + streamed, from + streamed, bytes - streamed);
 }
 
 }  // namespace ranktape::kernels

@@ -7,7 +7,7 @@ ranktape_library(coordinator SOURCES arena.cpp coordinator.cpp dispatcher.cpp
 # The job's end: device/ has the GPUs and their memory, and rank/ all that is ordered on them.
 add_subdirectory(device)
 ranktape_library(virtual_connection SOURCES rank/connection.cpp rank/transfer.cpp
-                 USES virtual_system kernels sim)
+                 USES virtual_system kernels kernels_fingerprint sim)
 ranktape_preload(
   ranktape_virtual
   EXPORTS exports.map

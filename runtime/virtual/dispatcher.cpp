@@ -6,6 +6,7 @@
 #include <system_error>
 #include <utility>
 
+#include "runtime/virtual/shared_result.hpp"
 #include "sim/calls.hpp"
 #include "traces/hash.hpp"
 
@@ -260,8 +261,12 @@ void Dispatcher::start(const Step& step) {
   }
   const std::uint64_t elements = sizes_of(call.placed).send;
   if (elements == 0) return finish(step);
+  std::uint64_t bytes = elements * size_of(call.placed.call.signature.type);
+  if (call.placed.rank == 0) {
+    bytes = std::max(bytes, protocol::SharedResult::of(call.placed).block_bytes());
+  }
   try {
-    call.input = arena_.allocate(elements * size_of(call.placed.call.signature.type));
+    call.input = arena_.allocate(bytes);
   } catch (const std::system_error& error) {
     status_.simulator_limit = std::string("the virtual GPUs have ") + error.what();
     return;

@@ -84,14 +84,22 @@ void every_type(Rank& self) {
   }
 }
 
-// Long enough to be reduced in parts, and different in each.
+// Long enough for ranks to share the work, and to write past the cache. Each round finds the marks
+// of the one before in the arena.
 void long_buffer(Rank& self) {
-  Floats values(100'003);
-  for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i);
-  const Buffer buffer(values);
-  self.sum(buffer);
-  for (float& value : values) value *= static_cast<float>(self.size);
-  EXPECT(buffer.read(self.stream) == values);
+  int round = 0;
+  for (const std::size_t count : {100'003, 100'003, 2'100'003}) {
+    Floats values(count);
+    Floats sums(count);
+    ++round;
+    for (std::size_t i = 0; i < count; ++i) {
+      values[i] = static_cast<float>(i + self.rank * round);
+      sums[i] = static_cast<float>(3 * (i + round));
+    }
+    const Buffer buffer(values);
+    self.sum(buffer);
+    EXPECT(buffer.read(self.stream) == sums);
+  }
 }
 
 ncclComm_t begin_creation(const ncclUniqueId& id, int rank) {

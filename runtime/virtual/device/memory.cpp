@@ -61,6 +61,8 @@ void* map_block(MemoryKind kind, int device, std::size_t size) {
   void* base = mmap(nullptr, size, PROT_READ | PROT_WRITE,
                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (base == MAP_FAILED) return nullptr;
+  constexpr std::size_t kLargeBytes = std::size_t{32} << 20U;
+  if (size >= kLargeBytes) madvise(base, size, MADV_HUGEPAGE);
   if (kind == MemoryKind::kDevice && is_hostile()) {
     base = reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(base) | kDeviceOnlyBit);
   }

@@ -1,16 +1,27 @@
 #include "runtime/virtual/rank/transfer.hpp"
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <cstring>
+#include <memory>
+#include <span>
 #include <vector>
 
+#include "kernels/fingerprint.hpp"
 #include "kernels/reduce.hpp"
+#include "kernels/uncached.hpp"
 #include "runtime/virtual/device/host_view.hpp"
+#include "runtime/virtual/shared_result.hpp"
 #include "sim/calls.hpp"
 #include "traces/hash.hpp"
 
 namespace ranktape::ordering {
 namespace {
+
+using protocol::kPartBytes;
+using protocol::PartMark;
+using protocol::SharedResult;
 
 std::byte* pointer_to(std::uint64_t address) {
   return static_cast<std::byte*>(device::host_view(reinterpret_cast<const void*>(address)));
@@ -24,13 +35,60 @@ kernels::ReduceShape shape_of(const Signature& signature, std::uint64_t count) {
           .count = count};
 }
 
-// The output is hashed in parts of this size, each while it is still in the core's cache.
-constexpr std::uint64_t kPartBytes = std::uint64_t{64} << 10U;
-
 // Whether every input holds one piece for each rank.
 bool is_scattered(Function function) {
   return function == Function::reduce_scatter || function == Function::scatter ||
          function == Function::all_to_all;
+}
+
+PartMark* marks_in(std::byte* first_block, const SharedResult& shared) {
+  return reinterpret_cast<PartMark*>(first_block + shared.marks_offset());
+}
+
+// Returns a hash of the output, which does not depend on who computed which part.
+std::uint64_t reduce(const protocol::PlacedCall& placed, std::span<const std::byte* const> inputs,
+                     std::byte* first_block, std::byte* output) {
+  const Signature& signature = placed.call.signature;
+  const std::uint64_t element_bytes = size_of(signature.type);
+  const std::uint64_t total = signature.count * element_bytes;
+  const std::uint64_t parts = (total + kPartBytes - 1) / kPartBytes;
+  const SharedResult shared = SharedResult::of(placed);
+  const auto copy = [is_large = total >= kernels::kUncachedBytes](
+                        const std::byte* from, std::byte* to, std::size_t bytes) {
+    is_large ? kernels::copy_uncached(from, to, bytes) : void(std::memcpy(to, from, bytes));
+  };
+
+  alignas(64) std::array<std::byte, kPartBytes> staged;
+  std::vector<const std::byte*> pieces(inputs.size());
+  std::uint64_t sum = 0;
+  for (std::uint64_t turn = 0; turn < parts; ++turn) {
+    // Ranks that run side by side begin in different places.
+    const std::uint64_t part = (turn + parts * placed.rank / placed.size) % parts;
+    const std::uint64_t offset = part * kPartBytes;
+    const std::uint64_t bytes = std::min(kPartBytes, total - offset);
+    PartMark unshared{PartMark::kClaimed};
+    PartMark& mark = shared.parts != 0 ? marks_in(first_block, shared)[part] : unshared;
+    std::byte* const result = first_block + shared.result_offset() + offset;
+
+    std::uint64_t found = PartMark::kAbsent;
+    std::atomic_ref(mark.state).compare_exchange_strong(found, PartMark::kClaimed);
+    if (found == PartMark::kThere) {
+      copy(result, output + offset, bytes);
+      sum += hash_mix(part, mark.hash);
+      continue;
+    }
+    for (std::size_t i = 0; i < inputs.size(); ++i) pieces[i] = inputs[i] + offset;
+    kernels::combine(shape_of(signature, bytes / element_bytes), pieces, staged.data());
+    const std::uint64_t hash = kernels::fingerprint(staged.data(), bytes);
+    sum += hash_mix(part, hash);
+    copy(staged.data(), output + offset, bytes);
+    if (found == PartMark::kAbsent) {
+      copy(staged.data(), result, bytes);
+      mark.hash = hash;
+      std::atomic_ref(mark.state).store(PartMark::kThere);
+    }
+  }
+  return sum;
 }
 
 }  // namespace
@@ -47,9 +105,12 @@ void publish(const protocol::Publish& step, std::byte* arena) {
   } else {
     std::memcpy(arena + step.offset, input, count * size_of(call.signature.type));
   }
+  const SharedResult shared = SharedResult::of(step.placed);
+  if (rank == 0)
+    std::uninitialized_fill_n(marks_in(arena + step.offset, shared), shared.parts, PartMark{});
 }
 
-std::uint64_t deliver(const protocol::Deliver& step, const std::byte* arena) {
+std::uint64_t deliver(const protocol::Deliver& step, std::byte* arena) {
   const auto& [call, size, rank] = step.placed;
   const Signature& signature = call.signature;
   const std::uint64_t piece_bytes = signature.count * size_of(signature.type);
@@ -62,14 +123,7 @@ std::uint64_t deliver(const protocol::Deliver& step, const std::byte* arena) {
 
   std::byte* const output = pointer_to(call.receive_address);
   if (has_reduction(signature.function)) {
-    std::uint64_t hash = 0;
-    for (std::uint64_t done = 0; done < piece_bytes; done += kPartBytes) {
-      const std::uint64_t bytes = std::min(kPartBytes, piece_bytes - done);
-      kernels::combine(shape_of(signature, bytes / size_of(signature.type)), pieces, output + done);
-      hash = hash_bytes(output + done, bytes, hash);
-      for (const std::byte*& piece : pieces) piece += bytes;
-    }
-    return hash;
+    return reduce(step.placed, pieces, arena + step.offsets.front(), output);
   }
   for (std::size_t i = 0; i < pieces.size(); ++i) {
     std::memcpy(output + i * piece_bytes, pieces[i], piece_bytes);

@@ -11,6 +11,6 @@ namespace ranktape::ordering {
 void publish(const protocol::Publish& step, std::byte* arena);
 
 // Returns a hash of the output.
-std::uint64_t deliver(const protocol::Deliver& step, const std::byte* arena);
+std::uint64_t deliver(const protocol::Deliver& step, std::byte* arena);
 
 }  // namespace ranktape::ordering
