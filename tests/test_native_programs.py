@@ -11,6 +11,7 @@ MPIRUN += ["--mca", "oob_tcp_if_include", "lo", "--mca", "btl", "self,vader", "-
 MPIRUN += ["--mca", "mpi_yield_when_idle", 1]
 AVERAGES = "".join(f"GPU {gpu}: 1.5\n" for gpu in range(4))
 CORRECT_GRAPHS = ["launches", "branches", "updated", "messages", "misuse", "pooled", "pooled_free"]
+CORRECT_GRAPHS += ["user_object"]
 
 
 @pytest.fixture(scope="module")
@@ -137,6 +138,17 @@ def test_c7_another_graph_is_a_mismatch_at_the_captured_line(sim, program, only_
 def test_c7_a_graphs_branches_can_race(sim, program, only_finding):
     finding = only_finding(sim(program("native_graphs"), "racing_branches", expect=1))
     assert finding["code"] == "buffer-race"
+
+
+def test_c7_pytorchs_collectives_can_be_captured(forked_jobs):
+    names = ["replays", "tensor_op", "non_blocking", "other_graph"]
+    # Unchecked, the last job's mismatch still ends the run.
+    jobs = forked_jobs("graphed_jobs.py", ["sim", "--gpus", 3], names, expect=1)
+    for name in names[:-1]:
+        assert jobs.findings[name] == jobs.unknowns[name] == []
+    (finding,) = jobs.findings["other_graph"]
+    assert (finding["code"], finding["culprits"]) == ("collective-mismatch", [1])
+    assert cited(finding)[1,].endswith("# the odd one")
 
 
 def test_g12_only_a_free_of_unpooled_memory_can_deadlock(sim, program, only_finding):

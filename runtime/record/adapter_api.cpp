@@ -6,6 +6,7 @@
 
 #include "runtime/record/adapter_api_numbers.hpp"
 #include "runtime/record/adapter_api_support.hpp"
+#include "runtime/record/span_stack.hpp"
 
 namespace ranktape::adapter_api {
 namespace {
@@ -205,6 +206,7 @@ void ranktape_unwinding(const char* type, const char* message, ranktape_ref stac
 }
 
 void ranktape_span_begin(ranktape_ref operation, ranktape_ref stack) {
+  hooks::latest_span_stack = {stack};
   append([&] { return SpanBegin{.operation = {operation}, .stack = {stack}}; });
 }
 

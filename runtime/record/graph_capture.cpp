@@ -8,6 +8,7 @@
 
 #include "runtime/record/graphs.hpp"
 #include "runtime/record/lifetimes.hpp"
+#include "runtime/record/span_stack.hpp"
 #include "runtime/record/thread_work.hpp"
 
 namespace ranktape::hooks::graphs {
@@ -166,6 +167,7 @@ void capture_call(Hook& hook, const Stream& stream, Call call, std::shared_ptr<C
   lock.unlock();
   if (!place.recipe) return write_unmodelled("NCCL calls in a capture that was not seen to begin");
 
+  if (recorder::is_in_span()) call.stack = latest_span_stack;
   hook.on_return([place, call, comm = std::move(comm)](Result result) {
     // A failure takes its whole group with it (G7), of which other graphs may hold a part.
     if (is_failure(result) || !comm) {

@@ -26,6 +26,7 @@ ranktape_preload(
           rank/queries.cpp
           rank/runtime_kernels.cpp
           rank/streams.cpp
+          rank/user_objects.cpp
   USES virtual_device virtual_connection nvidia_headers)
 target_include_directories(ranktape_virtual PRIVATE include)
 install(DIRECTORY include/ DESTINATION include)

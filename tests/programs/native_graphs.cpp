@@ -1,5 +1,6 @@
 // CUDA graphs that hold NCCL calls (C7), and the stream-ordered allocator.
 #include <array>
+#include <atomic>
 #include <cstring>
 
 #include "tests/programs/virtual_ranks.hpp"
@@ -112,6 +113,25 @@ void misuse(Rank& self) {
   EXPECT(buffer.read(self.stream) == Floats{2});
 }
 
+void user_object(Rank& self) {
+  static std::atomic<bool> is_destroyed = false;
+  const Buffer buffer({1});
+  cudaUserObject_t object = nullptr;
+  OK(cudaUserObjectCreate(
+      &object, nullptr, [](void*) { is_destroyed = true; }, 1, cudaUserObjectNoDestructorSync));
+  cudaGraphExec_t executable = capture(self.stream, [&] {
+    cudaStreamCaptureStatus status{};
+    cudaGraph_t graph = nullptr;
+    OK(cudaStreamGetCaptureInfo(self.stream, &status, nullptr, &graph));
+    OK(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove));
+    self.sum(buffer);
+  });
+  OK(cudaGraphLaunch(executable, self.stream));
+  EXPECT(buffer.read(self.stream) == Floats{2} && !is_destroyed);
+  OK(cudaGraphExecDestroy(executable));
+  while (!is_destroyed) usleep(1000);
+}
+
 std::uint64_t pooled_bytes(int device) {
   cudaMemPool_t pool = nullptr;
   std::uint64_t bytes = 0;
@@ -174,6 +194,7 @@ int main(int argc, char** argv) {
                         {"messages", messages_from_one_thread},
                         {"other_graph", on(3, other_graph)},
                         {"misuse", on(2, misuse)},
+                        {"user_object", on(2, user_object)},
                         {"pooled", on(2, pooled)},
                         {"pooled_free", [] { free_between_gpus(true); }},
                         {"plain_free", [] { free_between_gpus(false); }}},

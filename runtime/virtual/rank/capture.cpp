@@ -120,14 +120,24 @@ void give_status(Locked& context, const Stream& stream, cudaStreamCaptureStatus*
   }
 }
 
-// Each version's outputs begin with these (I1).
-void give_info(Locked& context, const Stream& stream, cudaStreamCaptureStatus* status,
-               unsigned long long* number, cudaGraph_t* graph, const void* dependencies) {
-  give_status(context, stream, status, number);
+struct CaptureInfo {
+  cudaStreamCaptureStatus* status;
+  unsigned long long* number;
+  cudaGraph_t* graph;
+  const void** dependencies;
+  const void** edges;
+  std::size_t* dependency_count;
+};
+
+// A graph here has no nodes to name. Every call that would take one is refused.
+void give_info(Locked& context, const Stream& stream, const CaptureInfo& info) {
+  give_status(context, stream, info.status, info.number);
   const Place place = place_of(*context, stream);
   if (!place) return;
-  if (dependencies != nullptr) throw CudaFailure{device::refuse("the nodes of a CUDA graph")};
-  if (graph != nullptr) *graph = reinterpret_cast<cudaGraph_t>(&place.graph());
+  if (info.graph != nullptr) *info.graph = reinterpret_cast<cudaGraph_t>(&place.graph());
+  if (info.dependencies != nullptr) *info.dependencies = nullptr;
+  if (info.edges != nullptr) *info.edges = nullptr;
+  if (info.dependency_count != nullptr) *info.dependency_count = 0;
 }
 
 void launch_group(Locked& context, const LaunchPlaces& places,
@@ -272,14 +282,16 @@ RANKTAPE_CUDA_ENTRY(cudaThreadExchangeStreamCaptureMode, (cudaStreamCaptureMode*
 RANKTAPE_CUDA_TWINS(cudaStreamIsCapturing, _ptsz, (cudaStream_t handle, cudaStreamCaptureStatus* status),
     give_status(context, *stream_of.to_ask(context, handle), status))
 
-#define CAPTURE_INFO(name)                                                                \
-  RANKTAPE_CUDA_TWINS(name, _ptsz,                                                        \
-      (cudaStream_t handle, cudaStreamCaptureStatus* status, unsigned long long* number,  \
-       cudaGraph_t* graph, const void* dependencies),                                     \
-      give_info(context, *stream_of.to_ask(context, handle), status, number, graph, dependencies))
-CAPTURE_INFO(cudaStreamGetCaptureInfo)
-CAPTURE_INFO(cudaStreamGetCaptureInfo_v2)
-CAPTURE_INFO(cudaStreamGetCaptureInfo_v3)
+// I1: only CUDA 12's second version lacks the edges.
+#define CAPTURE_INFO(name, edges, ...)                                                   \
+  RANKTAPE_CUDA_TWINS(name, _ptsz,                                                       \
+      (cudaStream_t handle, cudaStreamCaptureStatus* status, unsigned long long* number, \
+       cudaGraph_t* graph, const void** dependencies, __VA_ARGS__),                      \
+      give_info(context, *stream_of.to_ask(context, handle),                             \
+                {status, number, graph, dependencies, edges, count}))
+CAPTURE_INFO(cudaStreamGetCaptureInfo, edges, const void** edges, size_t* count)
+CAPTURE_INFO(cudaStreamGetCaptureInfo_v2, nullptr, size_t* count)
+CAPTURE_INFO(cudaStreamGetCaptureInfo_v3, edges, const void** edges, size_t* count)
 // clang-format on
 
 }  // namespace ranktape::ordering

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -22,7 +23,8 @@ struct Graph {
   std::vector<std::function<void(Locked&, const LaunchPlaces&)>> steps;
   std::vector<int> lane_devices;
   std::size_t marks = 0;
-  std::size_t nodes = 0;  // the steps that are work
+  std::size_t nodes = 0;                                        // the steps that are work
+  std::map<std::shared_ptr<void>, std::uint64_t> user_objects;  // with its references to each
 };
 
 }  // namespace ranktape::ordering
