@@ -33,13 +33,14 @@ Character decode_utf8(std::string_view text) {
     code = (code << 6U) | (static_cast<unsigned char>(byte) & 0x3fU);
   }
   const bool is_overlong = code < (bytes == 4 ? 0x10000U : 0x800U) && bytes > 2;
-  return is_overlong ? Character{} : Character{code, bytes};
+  const bool is_no_character = (code >= 0xd800 && code < 0xe000) || code > 0x10ffff;
+  return is_overlong || is_no_character ? Character{} : Character{code, bytes};
 }
 
-// Control characters, line separators, and those that reorder text.
+// Control characters, line separators, those that reorder text, and the two that XML forbids.
 bool is_active(std::uint32_t code) {
   return code < 0x20 || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
-         (code >= 0x2066 && code <= 0x2069);
+         (code >= 0x2066 && code <= 0x2069) || code == 0xfffe || code == 0xffff;
 }
 
 }  // namespace
