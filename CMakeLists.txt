@@ -7,8 +7,8 @@ option(RANKTAPE_FUZZ "Link the fuzzers, which needs Clang" OFF)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
-foreach(folder traces kernels sim check replay properties/jobs runtime/record runtime/virtual
-               runtime/launch runtime/doctor cli python)
+foreach(folder traces kernels sim check views replay properties/jobs runtime/record
+               runtime/virtual runtime/launch runtime/doctor cli python)
   add_subdirectory(${folder})
   ranktape_add_to_product(${folder})
 endforeach()

@@ -44,23 +44,12 @@ std::string cell_of(const Catalog& catalog, const CallView& call) {
   return location.empty() ? text : text + " " + location;
 }
 
-std::string ending_of(const Catalog& catalog, const History& history) {
-  if (!history.tape().loss.empty()) return "(tape stops short)";
-  if (history.exception) {
-    return fmt::format("(raised {})",
-                       catalog[history.at(*history.exception).as<Exception>()->type].value);
-  }
-  if (history.exit_status) return fmt::format("(exit {})", *history.exit_status);
-  if (!history.is_over) return "(no end recorded)";
-  if (history.ended_after_stop()) return "(stopped)";
-  return history.signal != 0 ? "(" + signal_name(history.signal) + ")" : "(killed)";
-}
-
 std::vector<Column> columns_of(const Evidence& evidence, const Ranks& wanted) {
   std::map<std::int32_t, Column> by_rank;
   for (const std::int32_t rank : evidence.job.recorded_ranks()) {
     if (wanted.empty() || std::binary_search(wanted.begin(), wanted.end(), rank)) {
-      by_rank[rank] = {rank, {}, ending_of(evidence.catalog, *evidence.history_of(rank))};
+      by_rank[rank] = {
+          rank, {}, "(" + ending_of(evidence.catalog, *evidence.history_of(rank)) + ")"};
     }
   }
   for (const History& history : evidence.histories) {
@@ -173,6 +162,17 @@ std::string render_job(const Evidence& evidence, const TimelineOptions& options)
 }
 
 }  // namespace
+
+std::string ending_of(const Catalog& catalog, const History& history) {
+  if (!history.tape().loss.empty()) return "tape stops short";
+  if (history.exception) {
+    return "raised " + catalog[history.at(*history.exception).as<Exception>()->type].value;
+  }
+  if (history.exit_status) return fmt::format("exit {}", *history.exit_status);
+  if (!history.is_over) return "no end recorded";
+  if (history.ended_after_stop()) return "stopped";
+  return history.signal != 0 ? signal_name(history.signal) : "killed";
+}
 
 std::string render_timeline(const Trace& trace, const TimelineOptions& options) {
   const std::vector<Job> jobs = split_into_jobs(trace);

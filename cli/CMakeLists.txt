@@ -22,3 +22,6 @@ install(TARGETS ranktape RUNTIME DESTINATION bin)
 
 target_sources(ranktape PRIVATE export.cpp replay_cuts.cpp shrink.cpp)
 target_link_libraries(ranktape PRIVATE replay_reproducer replay_shrink)
+
+target_sources(ranktape PRIVATE junit_option.cpp output_file.cpp report.cpp)
+target_link_libraries(ranktape PRIVATE views)

@@ -5,6 +5,7 @@
 
 #include "check/words.hpp"
 #include "cli/command.hpp"
+#include "cli/junit_option.hpp"
 #include "cli/numbers.hpp"
 #include "cli/replay_cuts.hpp"
 #include "cli/replay_gpu.hpp"
@@ -35,11 +36,13 @@ struct Options {
   bool as_json = false;
 };
 
-ReplayRequest request_of(const Options& options) {
+ReplayRequest request_of(const Options& options, const JunitOption& junit) {
   ReplayRequest request{options.seed, options.schedule_count, options.schedule};
   request.load = [&options] { return open_evidence({options.path}); };
-  request.print = [&options](const Report& report) {
-    return print_report(report, {options.path}, options.as_json);
+  request.print = [&options, &junit](const Report& report) {
+    const int status = print_report(report, {options.path}, options.as_json);
+    junit.write(report, {options.path});
+    return status;
   };
   return request;
 }
@@ -67,7 +70,8 @@ void mention_unused_options(const CLI::App& command) {
             << " no effect without --on gpu\n";
 }
 
-int replay_on_sim(const CLI::App& command, const ReplayRequest& request, const Options& options) {
+int replay_on_sim(const CLI::App& command, const ReplayRequest& request, const Options& options,
+                  const JunitOption& junit) {
   mention_unused_options(command);
   if (request.schedule) {
     return request.print(replay_on_machine(request.load(), *request.schedule, options.is_strict));
@@ -80,6 +84,7 @@ int replay_on_sim(const CLI::App& command, const ReplayRequest& request, const O
     const gpu::Post post = gpu::find_batch_task();
     exploration.task = post.task;
     exploration.tasks = post.tasks;
+    if (post.tasks > 1) junit.number_file(post.task);
   }
   return request.print(explore_on_machine(request.load(), exploration));
 }
@@ -90,7 +95,8 @@ Action add_replay(CLI::App& command) {
   const auto options = std::make_shared<Options>();
   command.footer(
       "Exits with 0 if clean, 1 on an error, 2 on bad input, 3 if inconclusive.\n\n"
-      "Example:\n  ranktape replay trace --schedules 1000");
+      "Example:\n  ranktape replay trace --schedules 1000\n"
+      "  ranktape replay trace --schedules 100 --junit results.xml");
   command.add_option("PATH", options->path, "A folder of tapes, Flight Recorder dumps or logs")
       ->type_name("")
       ->required();
@@ -117,15 +123,17 @@ Action add_replay(CLI::App& command) {
   command.add_flag("--strict", options->is_strict,
                    "Also flag what NCCL merely does not promise, and let kernels overtake");
   command.add_flag("--json", options->as_json, "Print the report as JSON");
-  return [options, &command, with_cuts = add_cut_options(command),
+  return [options, &command, junit = JunitOption(command), with_cuts = add_cut_options(command),
           replay_on_gpus = add_gpu_options(command)] {
-    const ReplayRequest request =
-        with_fitting_schedule(with_cuts(request_of(*options), options->is_strict));
-    if (options->back_end == "sim") return replay_on_sim(command, request, *options);
-    if (!options->scheduler.empty() || options->is_strict) {
-      throw std::invalid_argument("--scheduler and --strict need --on sim");
-    }
-    return replay_on_gpus(request);
+    return junit.run({options->path}, [&] {
+      const ReplayRequest request =
+          with_fitting_schedule(with_cuts(request_of(*options, junit), options->is_strict));
+      if (options->back_end == "sim") return replay_on_sim(command, request, *options, junit);
+      if (!options->scheduler.empty() || options->is_strict) {
+        throw std::invalid_argument("--scheduler and --strict need --on sim");
+      }
+      return replay_on_gpus(request);
+    });
   };
 }
 
