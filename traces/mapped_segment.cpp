@@ -7,11 +7,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
 #include <system_error>
+#include <tuple>
 #include <utility>
 
 namespace ranktape {
@@ -31,6 +33,15 @@ void store(char* at, std::uint64_t value) {
 std::uint64_t inode_of(int file) {
   struct stat status {};
   return fstat(file, &status) == 0 ? status.st_ino : 0;
+}
+
+// Pages that a write brings in come in large pieces, and cost a third of what a fault for each
+// does. If this fails, the faults do the work.
+void bring_in(int file, std::size_t offset, std::size_t bytes) {
+  static std::array<char, kGrowthBytesMax>
+      zeros;  // not const, which would store them in the binary
+  std::ignore =
+      pwrite(file, zeros.data(), std::min(bytes, zeros.size()), static_cast<off_t>(offset));
 }
 
 }  // namespace
@@ -57,7 +68,8 @@ MappedSegment::~MappedSegment() { close(); }
 
 void MappedSegment::append(std::string_view record) {
   const std::size_t end = size_ + segment::kFrameBytes + segment::padded(record.size());
-  reserve(end + segment::kFrameBytes);  // an empty frame tells the end from a cut
+  // An empty frame tells the end from a cut.
+  if (end + segment::kFrameBytes > reserved_) reserve(end + segment::kFrameBytes);
   std::memcpy(base_ + size_ + segment::kFrameBytes, record.data(), record.size());
   store(base_ + size_, segment::frame_of(record));
   size_ = end;
@@ -77,7 +89,6 @@ std::string MappedSegment::partial_path() const {
 }
 
 void MappedSegment::reserve(std::size_t bytes) {
-  if (bytes <= reserved_) return;
   // A job that closes every descriptor may since have given our number to a file of its own.
   if (inode_of(file_) != inode_) fail(EBADF, "the job closed " + path_);
   // Growing past the file-size limit raises SIGXFSZ, which would end the job.
@@ -94,6 +105,7 @@ void MappedSegment::reserve(std::size_t bytes) {
                             static_cast<off_t>(target - reserved_));
   }
   if (error != 0) fail(error, "cannot grow " + path_);
+  if (growth == kGrowthBytesMax) bring_in(file_, reserved_, target - reserved_);
   reserved_ = target;
 }
 

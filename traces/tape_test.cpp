@@ -14,6 +14,7 @@
 #include "traces/json_lines.hpp"
 #include "traces/reader.hpp"
 #include "traces/segment_file.hpp"
+#include "traces/short_event.hpp"
 #include "traces/writer.hpp"
 
 namespace ranktape {
@@ -282,6 +283,20 @@ TEST(Codec, NumbersKeepTheirExtremes) {
   EXPECT_EQ(event.as<Call>()->signature, call.signature);
   EXPECT_EQ(event.as<Call>()->send_address, ~0ULL);
   EXPECT_THROW(decode_event(std::string_view(bytes).substr(0, 8), 0), DecodeError);
+}
+
+TEST(Codec, ShortEventsHaveTheSameBytesAtEveryWidth) {
+  for (unsigned shift = 0; shift < 64; ++shift) {
+    for (const std::uint64_t wide :
+         {1ULL << shift, ~0ULL >> shift, 0xa5c3963c5ae1d287ULL >> shift}) {
+      const auto narrow = static_cast<std::uint32_t>(wide);
+      const Call call{narrow, 1,     {.peer = static_cast<std::int32_t>(narrow), .count = wide},
+                      wide,   ~wide, {narrow}};
+      std::string bytes;
+      encode_event({narrow, wide, call}, 0, bytes);
+      ASSERT_EQ(ShortEvent(narrow, static_cast<std::int64_t>(wide), call).bytes(), bytes) << wide;
+    }
+  }
 }
 
 TEST(Jobs, RepeatedRanksAreLaterJobsAndBystandersAreNone) {

@@ -16,6 +16,7 @@
 
 #include "traces/codec.hpp"
 #include "traces/environment.hpp"
+#include "traces/short_event.hpp"
 
 namespace ranktape {
 namespace {
@@ -109,7 +110,19 @@ TapeWriter::TapeWriter(std::string folder, Process process, const Catalog& catal
 
 EventIndex TapeWriter::append(const Event& event) {
   if (segment_->size() - opening_bytes_ >= segment_bytes_) open_segment();
-  write_event(event, false);
+  const auto write = [&]<class Body>(const Body& body) {
+    if constexpr (IsShort<Body>) {
+      for_each_ref(body, [&](auto ref) {
+        if (ref) define(ref.id);
+      });
+      const auto since_us = static_cast<std::int64_t>(event.time_us - previous_us_);
+      segment_->append(ShortEvent(event.thread, since_us, body).bytes());
+      previous_us_ = event.time_us;
+    } else {
+      write_event(event, false);
+    }
+  };
+  std::visit(write, event.body);
   update_standing(event);
   return event_count_++;
 }
