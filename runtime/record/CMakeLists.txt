@@ -17,12 +17,14 @@ ranktape_preload(ranktape_record EXPORTS exports.map
   USES traces_writer kernels_fingerprint nvidia_headers ${BACKTRACE_LIBRARY})
 # Last in the search, so that Clang's tools keep their own compiler headers.
 target_compile_options(ranktape_record PRIVATE -idirafter${BACKTRACE_INCLUDE_DIR})
+# It is always loaded at start-up, so its thread-local data needs no call into the loader.
+target_compile_options(ranktape_record PRIVATE -ftls-model=initial-exec)
 
 if(RANKTAPE_TESTS)
   add_subdirectory(testing)
   ranktape_test(record_hooks_test
     SOURCES cuda_hooks_test.cpp fingerprints_test.cpp forwarding_test.cpp nccl_hooks_test.cpp
-            testing/job.cpp
+            testing/job.cpp tick_clock_test.cpp
     USES traces fmt::fmt)
   target_compile_definitions(record_hooks_test PRIVATE RECORDER="$<TARGET_FILE:ranktape_record>"
                              TEST_PROGRAMS="${CMAKE_CURRENT_BINARY_DIR}/testing")

@@ -4,6 +4,21 @@
 
 using namespace ranktape;
 
+namespace {
+
+// The search goes through the loader, and takes longer than a small op.
+const hooks::Provider& runtime_of(const void* caller) {
+  static constinit thread_local const void* latest_caller = nullptr;
+  static constinit thread_local const hooks::Provider* runtime = nullptr;
+  if (runtime == nullptr || caller != latest_caller || !runtime->is_loaded()) {
+    runtime = &hooks::Provider::runtime_of(caller);
+    latest_caller = caller;
+  }
+  return *runtime;
+}
+
+}  // namespace
+
 void ranktape_access(ranktape_ref name, int32_t device, void* stream, const ranktape_touch* touches,
                      size_t count, ranktape_ref stack) {
   const void* caller = __builtin_return_address(0);
@@ -17,7 +32,7 @@ void ranktape_access(ranktape_ref name, int32_t device, void* stream, const rank
     }
     hooks::Issue issue;
     if (device != RANKTAPE_ON_HOST) {
-      const hooks::Provider& runtime = hooks::Provider::runtime_of(caller);
+      const hooks::Provider& runtime = runtime_of(caller);
       const auto own = hooks::streams().find(runtime, static_cast<cudaStream_t>(stream), device);
       if (hooks::is_capturing(runtime, *own)) return;
       issue = hooks::streams().issue(own);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "runtime/record/lifetimes.hpp"
 #include "runtime/record/own_calls.hpp"
@@ -65,7 +66,8 @@ void Communicators::finish(const Creation& creation, Result result) {
   {
     const std::lock_guard lock(mutex_);
     if (handle == nullptr) return late_.push_back(creation);
-    by_handle_[handle] = creation.comm;
+    const auto earlier = std::exchange(by_handle_[handle], creation.comm);
+    if (earlier && earlier != creation.comm) earlier->is_freed = true;  // out of our sight
   }
   if (result == Result::success && creation.comm->is_blocking) learn_place(*creation.comm, handle);
 }
@@ -104,7 +106,7 @@ std::shared_ptr<Communicator> Communicators::find(ncclComm* handle) {
 
 void Communicators::forget(ncclComm* handle) {
   const std::lock_guard lock(mutex_);
-  by_handle_.erase(handle);
+  if (const auto entry = by_handle_.extract(handle)) entry.mapped()->is_freed = true;
 }
 
 void Communicators::set_reduction(Communicator& comm, int handle, bool is_live) {

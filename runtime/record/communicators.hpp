@@ -24,6 +24,7 @@ struct Communicator {
   std::atomic<int> device{-1};          // -1 while not known
   std::atomic<bool> lacks_place{};      // a child whose CommBound is still to be written
   std::atomic<bool> is_freed{};         // its handle must not be used
+  std::atomic<bool> is_unwatched{};     // the tape says that none of its calls can be followed
   std::atomic<std::uint32_t> aborts{};  // C4: work issued before an abort never completes
   std::set<int> reductions;             // M12: live PreMulSum handles; under the table's lock
 };

@@ -30,12 +30,17 @@ const Provider* provider_for(Api api, const void* caller, const Hook* outer) {
   return &Provider::serving(api, caller);
 }
 
+[[gnu::noinline]] void write_version(const Provider& provider) {
+  const bool is_nccl = provider.is_nccl();
+  std::string version = is_nccl ? OwnNccl(provider).version() : OwnCuda(provider).version();
+  write_event(Library{recorder::intern(Text{is_nccl ? "nccl" : "cuda"}),
+                      recorder::intern(Text{std::move(version)})});
+}
+
 }  // namespace
 
-std::optional<EventIndex> write_event(EventBody body) {
-  const auto index = recorder::append(std::move(body));
-  ++event_count;
-  return index;
+std::optional<EventIndex> write_event(EventBody&& body) {
+  return recorder::append(std::move(body), &event_count);
 }
 
 std::uint64_t events_written() { return event_count.load(); }
@@ -49,12 +54,9 @@ void write_unmodelled(std::string_view what) {
 }
 
 void write_library(const Provider& provider) {
+  if (!provider.is_loaded()) return;
   std::atomic<bool>& is_written = per_process<AlreadyWritten>().libraries[provider.index()];
-  if (is_written.load() || !provider.is_loaded() || is_written.exchange(true)) return;
-  const bool is_nccl = provider.is_nccl();
-  std::string version = is_nccl ? OwnNccl(provider).version() : OwnCuda(provider).version();
-  write_event(Library{recorder::intern(Text{is_nccl ? "nccl" : "cuda"}),
-                      recorder::intern(Text{std::move(version)})});
+  if (!is_written.load() && !is_written.exchange(true)) write_version(provider);
 }
 
 void hide_this_thread() { is_hidden_thread = true; }
@@ -68,7 +70,7 @@ Hook::Hook(Api api, const void* caller) noexcept
 
 Hook::~Hook() { innermost_hook = outer_; }
 
-std::optional<EventIndex> Hook::write(EventBody body) {
+std::optional<EventIndex> Hook::write(EventBody&& body) {
   write_library(*provider_);
   has_written_ = true;
   return write_event(std::move(body));

@@ -24,7 +24,7 @@ void guarded(const Step& step) noexcept {
 }
 
 // Every event that a call causes goes through here.
-std::optional<EventIndex> write_event(EventBody body);
+std::optional<EventIndex> write_event(EventBody&& body);
 std::uint64_t events_written();
 
 // These write their event once per process.
@@ -50,7 +50,7 @@ class Hook {
   bool is_observing() const { return is_observing_; }
 
   // Writes the event that stands for this call. A Return follows if the call fails or may block.
-  std::optional<EventIndex> write(EventBody body);
+  std::optional<EventIndex> write(EventBody&& body);
   void may_block() { may_block_ = true; }
 
   // Runs after the call, and after its Return.

@@ -21,13 +21,17 @@ struct ForkBound {
 };
 
 template <class T>
-T& per_process() {
+[[gnu::cold, gnu::noinline]] ForkBound<T>* renew(std::atomic<ForkBound<T>*>& current,
+                                                 ForkBound<T>* seen) {
+  auto fresh = std::make_unique<ForkBound<T>>();
+  return current.compare_exchange_strong(seen, fresh.get()) ? fresh.release() : seen;
+}
+
+template <class T>
+inline T& per_process() {
   static constinit std::atomic<ForkBound<T>*> current{};
   ForkBound<T>* seen = current.load();
-  if (seen == nullptr || seen->is_inherited()) {
-    auto fresh = std::make_unique<ForkBound<T>>();
-    if (current.compare_exchange_strong(seen, fresh.get())) seen = fresh.release();
-  }
+  if (seen == nullptr || seen->is_inherited()) seen = renew(current, seen);
   return seen->value;
 }
 

@@ -162,10 +162,7 @@ Frame describe(const void* address) {
   return frame;
 }
 
-}  // namespace
-
-Ref<Stack> native_caller(const void* return_address) {
-  if (recorder::is_in_span()) return {};
+[[gnu::noinline]] Ref<Stack> stack_at(const void* return_address) {
   auto& callers = per_process<Callers>();
   std::unique_lock lock(callers.mutex);
   if (const auto known = callers.stacks.find(return_address); known != callers.stacks.end()) {
@@ -178,6 +175,22 @@ Ref<Stack> native_caller(const void* return_address) {
   lock.lock();
   callers.stacks.emplace(return_address, stack);
   return stack;
+}
+
+struct RecentCaller {
+  const void* return_address = nullptr;
+  Ref<Stack> stack;
+};
+constinit thread_local std::array<RecentCaller, 31> recent_callers;
+
+}  // namespace
+
+Ref<Stack> native_caller(const void* return_address) {
+  if (recorder::is_in_span()) return {};
+  RecentCaller& recent =
+      recent_callers[reinterpret_cast<std::uintptr_t>(return_address) % recent_callers.size()];
+  if (recent.return_address != return_address) recent = {return_address, stack_at(return_address)};
+  return recent.stack;
 }
 
 }  // namespace ranktape::hooks

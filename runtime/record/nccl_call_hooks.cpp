@@ -35,20 +35,33 @@ bool records_an_event(const ncclCollConfig_t* config) {
          config->launchCompletionEvent != nullptr;
 }
 
-void observe_call(NcclHook& hook, const Request& request, ncclComm_t handle,
-                  cudaStream_t stream_handle, const ncclCollConfig_t* config = nullptr) {
+// Null for a call that the events cannot express.
+[[gnu::noinline]] const Route* search_route(NcclHook& hook, ncclComm_t handle,
+                                            cudaStream_t stream_handle) {
   write_library(hook.provider());
   auto comm = use_communicator(handle);
-  if (handle != nullptr && !comm) return write_unmodelled(kUnseenCommunicator);
-  if (comm && comm->lacks_place.load()) {
-    return write_unmodelled("a call on a communicator that was not ready");
+  if (comm ? comm->lacks_place.load() : handle != nullptr) {
+    write_unmodelled(comm ? "a call on a communicator that was not ready" : kUnseenCommunicator);
+    return nullptr;
   }
 
   // NCCL launches on the communicator's device, whichever is current.
   const Provider& runtime = comm ? *comm->runtime : hook.runtime();
   const bool has_device = comm && comm->device.load() >= 0;
-  const auto stream = streams().find(
-      runtime, stream_handle, has_device ? std::optional(comm->device.load()) : std::nullopt);
+  auto stream = streams().find(runtime, stream_handle,
+                               has_device ? std::optional(comm->device.load()) : std::nullopt);
+  return &thread_work().keep_route(
+      {handle, stream_handle, std::move(comm), std::move(stream), &runtime, has_device});
+}
+
+void observe_call(NcclHook& hook, const Request& request, ncclComm_t handle,
+                  cudaStream_t stream_handle, const ncclCollConfig_t* config = nullptr) {
+  const Route* route = thread_work().known_route(handle, stream_handle);
+  if (route == nullptr) route = search_route(hook, handle, stream_handle);
+  if (route == nullptr) return;
+  const auto& comm = route->comm;
+  const auto& stream = route->stream;
+  const Provider& runtime = *route->runtime;
   const bool is_captured = is_capturing(runtime, *stream);
   if (records_an_event(config)) write_unmodelled("ncclCollConfig_t::launchCompletionEvent");
 
@@ -63,9 +76,9 @@ void observe_call(NcclHook& hook, const Request& request, ncclComm_t handle,
                   .receive_address = reinterpret_cast<std::uintptr_t>(request.receive),
                   .stack = native_caller(hook.caller())};
   if (is_captured) {
-    graphs::capture_call(hook, *stream, call, std::move(comm));  // C7
+    graphs::capture_call(hook, *stream, call, comm);  // C7
   } else if (comm) {
-    thread_work().call(hook, call, std::move(comm), stream);
+    thread_work().call(hook, call, comm, stream);
   } else {
     hook.write(call);
   }

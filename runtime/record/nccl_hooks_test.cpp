@@ -77,6 +77,15 @@ TEST(NcclHooks, C5CreationsAreKnownByIdAndGpu) {
   EXPECT_THAT(run.caller(made.at(1).stack).source, HasSubstr("ncclCommInitRankScalable("));
 }
 
+TEST(NcclHooks, AReusedHandleStandsForItsNewObject) {
+  const Recording run = run_scenario("reused_handles");
+  EXPECT_THAT(run.printed(), ElementsAre(1, 1));
+  EXPECT_EQ(run.lines(), (Lines{
+      kCreate, kReturn, kFirstStream, "all_gather 1 int8 c1 s1", "all_gather 2 int8 c1 s1",
+      "destroy s1", "stream s2 non_blocking device 0", "all_gather 3 int8 c1 s2",
+      "create c2 rank 1 of 4 device 0", kReturn, "all_gather 4 int8 c2 s2"}));
+}
+
 TEST(NcclHooks, C2C3ChildrenAreBoundOnceTheyExist) {
   EXPECT_EQ(run_scenario("children").lines(), (Lines{
       kCreate, kReturn,

@@ -86,15 +86,18 @@ void* local_landmark(const ApiNames& names, const void* caller) {
 }  // namespace
 
 const Provider& Provider::serving(Api api, const void* caller) noexcept {
-  auto& global = global_providers[static_cast<std::size_t>(api)];
-  if (const Provider* provider = global.load()) return *provider;
+  const Provider* global = global_providers[static_cast<std::size_t>(api)].load();
+  return global != nullptr ? *global : search(api, caller);
+}
+
+const Provider& Provider::search(Api api, const void* caller) noexcept {
   CallSite& site =
       recent_call_sites[reinterpret_cast<std::uintptr_t>(caller) % recent_call_sites.size()];
   if (site.provider != nullptr && site.caller == caller && site.api == api) return *site.provider;
 
   const Provider* provider = adopt(api, landmark_in(RTLD_NEXT, names_of(api)));
   if (provider != nullptr) {
-    global.store(provider);
+    global_providers[static_cast<std::size_t>(api)].store(provider);
   } else {
     provider = adopt(api, local_landmark(names_of(api), caller));
     site = {caller, api, provider};
@@ -122,6 +125,7 @@ const Provider* Provider::adopt(Api api, void* landmark) noexcept {
     void* owner = nullptr;
     if (!provider.landmark_.compare_exchange_strong(owner, landmark) && owner != landmark) continue;
     // Threads that race here store the same values.
+    provider.index_ = static_cast<std::size_t>(&provider - providers.data());
     provider.is_nccl_ = api == Api::nccl;
     provider.handle_ = handle;
     if (api == Api::nccl && module->is_named(names_of(api).file_prefix)) {
@@ -142,14 +146,7 @@ bool Provider::is_inside_nccl(const void* address) noexcept {
   return false;
 }
 
-std::size_t Provider::index() const noexcept {
-  return static_cast<std::size_t>(this - providers.data());
-}
-
-void* Provider::address_of(Symbol& symbol) const noexcept {
-  std::atomic<void*>& known = symbol.addresses[index()];
-  if (void* address = known.load()) return address;
-
+void* Provider::look_up(Symbol& symbol) const noexcept {
   // Whatever was preloaded after the recorder comes before the library itself.
   void* address = dlsym(RTLD_NEXT, symbol.name);
   const ApiNames& names = names_of(is_nccl() ? Api::nccl : Api::cuda_unversioned);
@@ -157,7 +154,7 @@ void* Provider::address_of(Symbol& symbol) const noexcept {
     address = is_loaded() ? dlsym(handle_.load(), symbol.name) : nullptr;
   }
   dlerror();
-  known.store(address);
+  symbol.addresses[index()].store(address);
   return address;
 }
 

@@ -37,17 +37,20 @@ class Provider {
   // Null if there is no such function.
   template <class Function>
   Function* find(Symbol& symbol) const noexcept {
-    return reinterpret_cast<Function*>(address_of(symbol));
+    void* known = symbol.addresses[index()].load();
+    return reinterpret_cast<Function*>(known != nullptr ? known : look_up(symbol));
   }
 
   bool is_loaded() const noexcept { return handle_.load() != nullptr; }
   bool is_nccl() const noexcept { return is_nccl_.load(); }
-  std::size_t index() const noexcept;  // below kMaxProviders
+  std::size_t index() const noexcept { return index_.load(); }  // below kMaxProviders
 
  private:
+  static const Provider& search(Api api, const void* caller) noexcept;
   static const Provider* adopt(Api api, void* landmark) noexcept;
-  void* address_of(Symbol& symbol) const noexcept;
+  void* look_up(Symbol& symbol) const noexcept;
 
+  std::atomic<std::size_t> index_{};
   std::atomic<void*> landmark_{};
   std::atomic<void*> handle_{};
   std::atomic<bool> is_nccl_{};

@@ -14,6 +14,7 @@
 #include <system_error>
 
 #include "runtime/record/recorder_exit.hpp"
+#include "runtime/record/tick_clock.hpp"
 #include "traces/environment.hpp"
 #include "traces/warning.hpp"
 #include "traces/writer.hpp"
@@ -33,18 +34,18 @@ struct State {
   std::string folder;
   std::string ticket;
   std::atomic<bool> is_active = false;
-  std::atomic<std::uint32_t> fork_count = 0;
   std::atomic<TapeWriter*> writer = nullptr;
 
   std::mutex mutex;  // guards the rest, and the writer's use
   Catalog catalog;
+  TickClock<> clock;
   ThreadId thread_count = 0;
 };
 
 // Read by exit hooks, which run in every process and must not be the first to make the state.
 std::atomic<pid_t> tape_owner = 0;
 
-State& state();
+inline State& state();
 
 class Lock {
  public:
@@ -69,14 +70,14 @@ void restart_in_child() {
   State& self = state();
   self.writer = nullptr;
   self.thread_count = 0;
-  ++self.fork_count;
+  ++forks;
   this_thread.is_in_span = false;
   self.mutex.unlock();
 }
 
 // Never destroyed: other libraries call CUDA and NCCL from their own destructors.
-State& state() {
-  static State* const instance = [] {
+[[gnu::always_inline]] inline State& state() {
+  static State* const instance = []() __attribute__((noinline)) {
     auto* made = new State;
     const char* folder = std::getenv(environment::kTrace);
     if (folder != nullptr && *folder != '\0') {
@@ -87,7 +88,8 @@ State& state() {
                      restart_in_child);
     }
     return made;
-  }();
+  }
+  ();
   return *instance;
 }
 
@@ -121,8 +123,8 @@ TapeWriter& writer_locked() {
 
 ThreadId thread_id_locked() {
   State& self = state();
-  if (this_thread.numbered_in != self.fork_count + 1) {
-    this_thread.numbered_in = self.fork_count + 1;
+  if (this_thread.numbered_in != fork_count() + 1) {
+    this_thread.numbered_in = fork_count() + 1;
     this_thread.id = self.thread_count++;
   }
   return this_thread.id;
@@ -139,15 +141,15 @@ bool has_tape() noexcept { return state().writer != nullptr; }
 
 bool is_in_span() noexcept { return this_thread.is_in_span; }
 
-std::uint32_t fork_count() noexcept { return state().fork_count; }
-
-std::optional<EventIndex> append(EventBody body) noexcept {
+std::optional<EventIndex> append(EventBody&& body, std::atomic<std::uint64_t>* count) noexcept {
   if (std::holds_alternative<SpanBegin>(body)) this_thread.is_in_span = true;
   if (std::holds_alternative<SpanEnd>(body)) this_thread.is_in_span = false;
   if (!is_active() || this_thread.holds_lock) return std::nullopt;
   const Lock lock;
+  if (count != nullptr) count->store(count->load() + 1, std::memory_order_release);
   try {
-    if (is_active()) return writer_locked().append({thread_id_locked(), now_us(), std::move(body)});
+    if (!is_active()) return std::nullopt;
+    return writer_locked().append({thread_id_locked(), state().clock.now_us(), std::move(body)});
   } catch (const std::system_error& error) {
     stop_locked(error.what(), true);
   } catch (const std::exception& error) {

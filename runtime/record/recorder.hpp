@@ -4,6 +4,7 @@
 // is thread-safe, and usable until the process ends.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -23,7 +24,9 @@ bool has_tape() noexcept;
 
 // Adds the calling thread's number and the time. The event is on the tape when this returns.
 // The process's Exit is written automatically.
-std::optional<EventIndex> append(EventBody body) noexcept;
+// `count` grows with it, under the tape's lock, which spares the caller an atomic addition.
+std::optional<EventIndex> append(EventBody&& body,
+                                 std::atomic<std::uint64_t>* count = nullptr) noexcept;
 
 // Definitions cost no tape until an event cites them, and stay valid in a forked child.
 // 0 when not recording.
@@ -42,6 +45,7 @@ bool is_in_span() noexcept;
 
 // Grows in a forked child, which starts a tape of its own (I11). Tables of streams, communicators
 // and the like belong to one value of this, and a child must abandon them without locking.
-std::uint32_t fork_count() noexcept;
+inline constinit std::atomic<std::uint32_t> forks{};
+inline std::uint32_t fork_count() noexcept { return forks.load(); }
 
 }  // namespace ranktape::recorder

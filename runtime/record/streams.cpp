@@ -30,7 +30,9 @@ bool is_capturing(const Provider& runtime, const Stream& stream) {
 
 void Streams::add(cudaStream_t handle, int device, unsigned flags) {
   const std::lock_guard lock(mutex_);
-  streams_[{handle, 0, 0}] = make_stream(handle, device, kind_from_flags(flags));
+  auto& entry = streams_[{handle, 0, 0}];
+  if (entry) entry->is_destroyed = true;  // out of our sight
+  entry = make_stream(handle, device, kind_from_flags(flags));
 }
 
 std::shared_ptr<Stream> Streams::find(const Provider& runtime, cudaStream_t handle,

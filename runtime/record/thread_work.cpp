@@ -20,9 +20,29 @@ void apply_state(const Communicator& comm, Result state) {
   if (state == Result::success) communicators().collect_children(comm);
 }
 
+// A stream without a number may be a stand-in, which no table holds.
+bool is_settled(const Route& route) {
+  return route.comm && route.comm->is_blocking && !route.comm->is_freed.load() &&
+         route.has_device && route.stream->id.load() != 0 && !route.stream->is_destroyed.load();
+}
+
 }  // namespace
 
 ThreadWork& thread_work() { return per_thread<ThreadWork>(); }
+
+const Route* ThreadWork::known_route(ncclComm* handle, cudaStream_t stream_handle) const {
+  if (!in_progress_.empty()) return nullptr;
+  for (const Route& route : routes_) {
+    if (route.handle == handle && route.stream_handle == stream_handle && is_settled(route)) {
+      return &route;
+    }
+  }
+  return nullptr;
+}
+
+const Route& ThreadWork::keep_route(Route route) {
+  return routes_[routes_kept_++ % routes_.size()] = std::move(route);
+}
 
 void ThreadWork::start_group(Hook& hook) {
   hook.write(GroupStart{});
@@ -40,14 +60,18 @@ void ThreadWork::end_group(Hook& hook, bool launches) {
   hook.write(GroupEnd{launches});
 }
 
-void ThreadWork::call(Hook& hook, const Call& call, std::shared_ptr<Communicator> comm,
+void ThreadWork::call(Hook& hook, const Call& call, const std::shared_ptr<Communicator>& comm,
                       const std::shared_ptr<Stream>& stream) {
+  if (comm->is_unwatched.load()) {
+    hook.write(call);
+    return;
+  }
   auto& launches = batch_.launches;
   auto launch = std::ranges::find_if(
       launches, [&](const Launch& each) { return each.comm == comm && each.stream == stream; });
   if (launch == launches.end()) {
     const std::uint32_t aborts = comm->aborts.load();
-    launch = launches.insert(launch, {.comm = std::move(comm), .stream = stream, .aborts = aborts});
+    launch = launches.insert(launch, {.comm = comm, .stream = stream, .aborts = aborts});
   }
   if (!is_in_group()) finish_on_return(hook);
   if (const auto index = hook.write(call)) launch->calls.push_back(*index);
@@ -71,11 +95,14 @@ void ThreadWork::finish_on_return(Hook& hook) {
     for (const Creation& creation : batch.creations) communicators().finish(creation, result);
     for (Launch& launch : batch.launches) {
       if (result == Result::success) {
+        if (!launch.comm->runtime->is_loaded()) launch.comm->is_unwatched = true;
         completion::watch(std::move(launch));
       } else {
         in_progress_.push_back(std::move(launch));
       }
     }
+    batch.launches.clear();
+    batch_.launches.swap(batch.launches);  // for its memory
   });
 }
 

@@ -18,6 +18,7 @@ int mock_events_recorded();
 
 // Finishes whatever non-blocking communicators have in progress, with this ncclResult_t.
 void mock_finish_in_progress(int result);
+void mock_reuse_latest_handle();  // for the next communicator
 }
 
 namespace ranktape::mock {

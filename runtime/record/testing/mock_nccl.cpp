@@ -34,6 +34,7 @@ struct MockComm {
 };
 
 std::map<Handle, MockComm> comms;
+bool reuses_handle = false;
 int depth = 0;
 int group_result = 0;
 std::vector<std::function<void()>> at_group_end;
@@ -44,7 +45,7 @@ void run_all(std::vector<std::function<void()>>& steps) {
 }
 
 Handle add(MockComm comm) {
-  const Handle handle = comms.size() + 0xc0;
+  const Handle handle = comms.size() + 0xc0 - (std::exchange(reuses_handle, false) ? 1 : 0);
   comms[handle] = comm;
   return handle;
 }
@@ -90,6 +91,8 @@ int ask(Handle handle, int MockComm::*field, int* answer) {
 }  // namespace
 
 extern "C" {
+
+void mock_reuse_latest_handle() { reuses_handle = true; }
 
 void mock_finish_in_progress(int result) {
   run_all(in_background);

@@ -41,6 +41,19 @@ void print_state(ncclComm_t comm) {
   print(state);
 }
 
+SCENARIO(reused_handles) {
+  ncclComm_t comm = make_comm();
+  cudaStream_t stream = make_stream();
+  gather(comm, 1, stream);
+  gather(comm, 2, stream);
+  cudaStreamDestroy(stream);
+  print(make_stream() == stream);
+  gather(comm, 3, stream);
+  mock_reuse_latest_handle();  // as if the first had been destroyed out of the recorder's sight
+  print(make_comm() == comm);
+  gather(comm, 4, stream);
+}
+
 SCENARIO(collectives) {
   ncclComm_t comm = make_comm();
   cudaStream_t stream = make_stream();
