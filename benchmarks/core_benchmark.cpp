@@ -3,12 +3,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <cerrno>
-#include <cstdlib>
-#include <filesystem>
 #include <string>
-#include <system_error>
 
+#include "scratch_folder.hpp"
 #include "sim/playback.hpp"
 #include "traces/codec.hpp"
 #include "traces/writer.hpp"
@@ -31,20 +28,6 @@ Event all_reduce() {
                        .send_address = 0x7f0000000000,
                        .receive_address = 0x7f0000000000}};
 }
-
-// Under TMPDIR, whose file system is part of what is measured.
-struct ScratchFolder {
-  ScratchFolder() {
-    if (mkdtemp(path.data()) == nullptr)
-      throw std::system_error(errno, std::generic_category(), path);
-  }
-  ~ScratchFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path, ignored);
-  }
-
-  std::string path = std::filesystem::temp_directory_path() / "ranktape-bench-XXXXXX";
-};
 
 void append_to_tape(benchmark::State& state) {
   const ScratchFolder folder;
