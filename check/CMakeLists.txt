@@ -10,7 +10,7 @@ ranktape_library(
 target_sources(
   check PRIVATE alignment.cpp drift.cpp drift_causes.cpp drift_report.cpp hangs.cpp mismatch_causes.cpp mutual_waits.cpp
                 replicas.cpp skipped_passes.cpp slips.cpp stalls.cpp unused_parameters.cpp)
-target_sources(check PRIVATE injections.cpp sketch.cpp stale_ids.cpp)
+target_sources(check PRIVATE forks.cpp injections.cpp sketch.cpp stale_ids.cpp)
 ranktape_test(sketch_test SOURCES sketch_test.cpp USES check)
 # For traces that are too long to hold.
 target_sources(check PRIVATE histories.cpp long_check.cpp numbers.cpp)
@@ -37,4 +37,5 @@ set_source_files_properties(explain.cpp PROPERTIES INCLUDE_DIRECTORIES
                                                    ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 ranktape_test(check_test SOURCES calls_test.cpp histories_test.cpp models_test.cpp ranks_test.cpp sharding_test.cpp USES check)
+ranktape_test(frameworks_test SOURCES frameworks_test.cpp USES check)
 ranktape_test(escapes_test SOURCES races_test.cpp stricter_rules_test.cpp USES check)

@@ -6,6 +6,7 @@
 
 #include "check/detectors.hpp"
 #include "check/failures.hpp"
+#include "check/forks.hpp"
 #include "check/hangs.hpp"
 #include "check/parting.hpp"
 #include "check/sites.hpp"
@@ -110,10 +111,12 @@ class AbsenceAnalysis {
                                         name_ranks(waiters), name_ranks(absent))
                           : fmt::format("{} entered {}, but {} finished without it",
                                         name_ranks(waiters), call.name, name_ranks(absent));
+    const auto& made = evidence_.history_of(absent.front())->spans;
+    const Ref<Stack> rival = made.empty() ? Ref<Stack>{} : made.back().stack;
     for (const CallView& waiter : wait.waiters) {
       candidate.begins_at(*waiter.history, waiter.index);
-      add_site(finding, evidence_, waiter, describe(evidence_.catalog, waiter),
-               finding.culprits != absent);
+      add_site_apart(finding, evidence_, waiter, rival, describe(evidence_.catalog, waiter),
+                     finding.culprits != absent);
     }
     add_last_calls(absent, finding);
     finding.help = {{advice_for(wait)}};

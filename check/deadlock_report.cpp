@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "check/forks.hpp"
 #include "check/parting.hpp"
 #include "check/sites.hpp"
 #include "check/words.hpp"
@@ -32,8 +33,9 @@ Candidate& report_deadlock(const Evidence& evidence, std::vector<CycleStep> step
          fmt::format("rank {} waits in {} for rank {}, on {}", call.rank, description, step.awaited,
                      step.place)});
     const bool is_message = is_point_to_point(call.signature.function);
-    add_site(finding, evidence, call,
-             is_message ? call.name + ", waiting for its peer" : description, true);
+    const Ref<Stack> rival = steps[&step == &steps.front() ? 1 % steps.size() : 0].waiter.stack;
+    add_site_apart(finding, evidence, call, is_message ? Ref<Stack>{} : rival,
+                   is_message ? call.name + ", waiting for its peer" : description, true);
   }
   for (const CycleStep& step : steps) {
     const Group* group = step.waiter.group;

@@ -66,6 +66,10 @@ bool shares_differ(const Operation& one, const Operation& other) {
          (function == Function::reduce_scatter && differ(one.send_counts, other.send_counts));
 }
 
+bool labels_differ(const Operation& one, const Operation& other) {
+  return !one.label.empty() && !other.label.empty() && one.label != other.label;
+}
+
 }  // namespace
 
 const Tensor* sole_tensor(const Catalog& catalog, const CallView& call) {
@@ -98,6 +102,7 @@ Aspect disagreement(const Evidence& evidence, const CallView& one, const CallVie
     }
     case Difference::none: break;
   }
+  if (is_annotated && labels_differ(*one.operation, *other.operation)) return Aspect::label;
   if (!is_annotated || function == Function::all_to_all) return Aspect::none;
   if (lengths_differ(one.signature, other.signature, backend) ||
       shares_differ(*one.operation, *other.operation)) {

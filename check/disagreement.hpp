@@ -7,7 +7,17 @@
 
 namespace ranktape {
 
-enum class Aspect : std::uint8_t { none, function, type, count, root, reduction, shape, strides };
+enum class Aspect : std::uint8_t {
+  none,
+  function,
+  type,
+  count,
+  root,
+  reduction,
+  shape,
+  strides,
+  label
+};
 
 // For a message, `one` is the send.
 Aspect disagreement(const Evidence& evidence, const CallView& one, const CallView& other);

@@ -51,6 +51,22 @@ void explain_wrong_group(const Evidence& evidence, const PairedCalls& paired,
   }
 }
 
+void explain_metrics(const CallFactions& factions, Finding& finding) {
+  const auto is_metric = [](const Faction<CallView>& faction) {
+    const Operation* operation = faction.first().operation;
+    return operation != nullptr && operation->label.starts_with("metric ");
+  };
+  const Help help{
+      "log the same metrics in the same order on every rank; one that only some ranks have needs "
+      "sync_dist=False"};
+  // A metric that meets another kind of call may well be the innocent side.
+  if (std::ranges::all_of(factions, is_metric)) {
+    finding.help = {help};
+  } else if (std::ranges::any_of(factions, is_metric)) {
+    finding.help.push_back(help);
+  }
+}
+
 // DDP broadcasts its buffers laid end to end, so only the layouts say which one has another size.
 void explain_buffers(const Evidence& evidence, const CallFactions& factions, Finding& finding) {
   const Catalog& catalog = evidence.catalog;

@@ -10,6 +10,7 @@ using CallFactions = std::vector<Faction<CallView>>;
 
 void explain_wrong_group(const Evidence& evidence, const PairedCalls& paired,
                          const CallFactions& factions, Finding& finding);
+void explain_metrics(const CallFactions& factions, Finding& finding);
 void explain_buffers(const Evidence& evidence, const CallFactions& factions, Finding& finding);
 
 }  // namespace ranktape

@@ -6,6 +6,7 @@
 
 #include "check/blame.hpp"
 #include "check/disagreement.hpp"
+#include "check/forks.hpp"
 #include "check/imported.hpp"
 #include "check/mismatch_causes.hpp"
 #include "check/parting.hpp"
@@ -19,6 +20,7 @@ std::string cell_of(const Catalog& catalog, const CallView& call, std::string_vi
   const Signature& signature = call.signature;
   const Tensor* tensor = sole_tensor(catalog, call);
   if (column == "operation") return call.name;
+  if (column == "for") return call.operation != nullptr ? call.operation->label : "";
   if (column == "called from") return short_location(catalog, call.stack);
   if (column == "shape") return tensor != nullptr ? bracketed(tensor->shape) : "";
   if (column == "strides") return tensor != nullptr ? bracketed(tensor->strides) : "";
@@ -45,6 +47,7 @@ void add_facts(const Catalog& catalog, const CallFactions& factions, Aspect aspe
   });
   if (shows_shape) columns.emplace_back("shape");
   if (aspect == Aspect::strides) columns.emplace_back("strides");
+  columns.emplace_back("for");
   columns.emplace_back("called from");
   std::erase_if(columns, [&](const std::string& column) {
     return std::all_of(factions.begin(), factions.end(), [&](const auto& faction) {
@@ -75,6 +78,11 @@ std::string headline(const CallFactions& factions, Aspect aspect) {
   if (is_point_to_point(one.signature.function)) {
     return fmt::format("rank {}'s send does not fit rank {}'s receive", one.rank, other.rank);
   }
+  if (aspect == Aspect::label) {
+    return fmt::format("{} on {} was paired with {} on {}", one.operation->label,
+                       name_ranks(factions[0].ranks), other.operation->label,
+                       name_ranks(factions[1].ranks));
+  }
   if (aspect == Aspect::function) {
     return fmt::format("{} entered {} while {} entered {}", name_ranks(factions[0].ranks), one.name,
                        name_ranks(factions[1].ranks), other.name);
@@ -90,6 +98,7 @@ std::string_view consequence_of(Aspect aspect) {
     case Aspect::root: return "with different roots, the job may hang or get wrong data";
     case Aspect::reduction: return "with different reductions, it finishes with wrong data";
     case Aspect::type: return "with different dtypes, the bytes are misread, if it finishes at all";
+    case Aspect::label: return "values that mean different things are silently combined";
     default: return "memory is paired as it lies, so the elements are silently mixed up";
   }
 }
@@ -99,7 +108,7 @@ std::string advice_for(const CallFactions& factions, Aspect aspect, bool is_one_
   if (is_point_to_point(function)) {
     return "receive in the order in which the peer sends, into tensors of the same shape and dtype";
   }
-  if (!is_one_line || aspect == Aspect::function) {
+  if (!is_one_line || aspect == Aspect::function || aspect == Aspect::label) {
     return "make every rank of the group issue the same collectives in the same order; look for a "
            "branch on the rank, or on its data, before these lines";
   }
@@ -164,8 +173,9 @@ void report_mismatch(const Evidence& evidence, const PairedCalls& paired, Diagno
     const bool is_blamed =
         finding.culprits.empty() ||
         std::binary_search(finding.culprits.begin(), finding.culprits.end(), faction.ranks.front());
+    const Ref<Stack> rival = factions[&faction == &factions.front() ? 1 : 0].first().stack;
     for (const CallView& call : faction.items) {
-      add_site(finding, evidence, call, describe(catalog, call), is_blamed);
+      add_site_apart(finding, evidence, call, rival, describe(catalog, call), is_blamed);
     }
   }
   std::stable_partition(finding.sites.begin(), finding.sites.end(),
@@ -193,6 +203,7 @@ void report_mismatch(const Evidence& evidence, const PairedCalls& paired, Diagno
   }
   explain_wrong_group(evidence, paired, factions, finding);
   explain_buffers(evidence, factions, finding);
+  explain_metrics(factions, finding);
   if (finding.culprits.empty() && !is_message &&
       outvoted(factions, paired.unheard.size()).empty()) {
     finding.notes.emplace_back(kNoMajorityNote);

@@ -7,6 +7,7 @@
 
 #include "check/alignment.hpp"
 #include "check/blame.hpp"
+#include "check/forks.hpp"
 #include "check/imported.hpp"
 #include "check/sites.hpp"
 #include "check/skipped_passes.hpp"
@@ -36,7 +37,8 @@ struct Side {
     Tokenizer token_of(catalog);
     std::vector<std::uint64_t> all(last + 1);
     for (std::size_t position = 0; position <= last && at(position); ++position) {
-      all[position] = token_of(at(position)->stack, catalog[at(position)->operation].name);
+      const Operation& operation = catalog[at(position)->operation];
+      all[position] = token_of(at(position)->stack, operation.name + operation.label);
     }
     return all;
   }
@@ -149,10 +151,7 @@ class Parting {
         slip_(find_slip(tokens_[0], tokens_[1])),
         parted_(slip_ ? slip_->latest : position) {
     // Calls that look alike pair up silently, for as long as they come from different lines.
-    const auto path = [&](const Side& side) {
-      return user_path(evidence.catalog, side.at(parted_ - 1)->stack);
-    };
-    while (!slip_ && parted_ > 0 && path(first) != path(second)) --parted_;
+    while (!slip_ && parted_ > 0 && are_apart(parted_ - 1)) --parted_;
   }
 
   void explain(bool are_all_ranks) {
@@ -172,10 +171,20 @@ class Parting {
   }
 
  private:
+  bool are_apart(std::size_t position) const {
+    const Catalog& catalog = evidence_.catalog;
+    const Ref<Stack> first = sides_[0]->at(position)->stack;
+    const Ref<Stack> second = sides_[1]->at(position)->stack;
+    return user_path(catalog, first) != user_path(catalog, second) ||
+           step_apart(catalog, first, second) != step_apart(catalog, second, first);
+  }
+
   void add_sites(const Side& side, std::size_t position, const std::string& label) {
+    const Span* rival = sides_[&side == sides_[0] ? 1 : 0]->at(position);
+    CallView call = evidence_.view(*side.member.history, *side.at(position));
     for (const std::int32_t rank : side.ranks) {
-      add_site(finding_, evidence_, *side.member.history, rank, side.at(position)->stack, label,
-               false);
+      call.rank = rank;
+      add_site_apart(finding_, evidence_, call, rival->stack, label, false);
     }
   }
 

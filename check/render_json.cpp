@@ -18,6 +18,7 @@ Json to_json(const std::vector<Site>& all) {
                      {"line", site.line},
                      {"source", site.source},
                      {"label", site.label}});
+    if (!site.step.empty()) sites.back()["step"] = site.step;
   }
   return sites;
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "check/forks.hpp"
 #include "check/words.hpp"
 #include "traces/hash.hpp"
 
@@ -23,10 +24,6 @@ constexpr std::array kLandmarks{
     Landmark{"_sync_module_states", Purpose::initial_broadcast},
     Landmark{"_engine_run_backward", Purpose::gradient_reduction},
 };
-
-// Frames that only pass a call on.
-constexpr std::array<std::string_view, 7> kPlumbing{
-    "_wrapped_call_impl", "_call_impl", "inner", "wrapper", "decorate_context", "__call__", "_fn"};
 
 std::string_view unqualified(std::string_view function) {
   return function.substr(function.rfind('.') + 1);
@@ -64,9 +61,8 @@ std::string route_of(const Catalog& catalog, Ref<Stack> stack) {
   const std::vector<const Frame*> frames = library_frames(catalog, stack);
   const auto [purpose, landmark] = find_landmark(frames);
   if (landmark == nullptr || purpose == Purpose::gradient_reduction) return "";
-  const Frame* entry = *std::find_if(frames.rbegin(), frames.rend(), [](const Frame* frame) {
-    return std::count(kPlumbing.begin(), kPlumbing.end(), unqualified(frame->function)) == 0;
-  });
+  const Frame* entry = *std::find_if(frames.rbegin(), frames.rend(),
+                                     [](const Frame* frame) { return !is_plumbing(*frame); });
   if (entry == landmark) return entry->function;
   return fmt::format("{} -> {}", entry->function, unqualified(landmark->function));
 }
@@ -186,6 +182,9 @@ std::string describe(const Catalog& catalog, const CallView& call) {
     const bool is_outward =
         function == Function::send || function == Function::reduce || function == Function::gather;
     text += fmt::format(" {} rank {}", is_outward ? "to" : "from", call.global_peer);
+  }
+  if (call.operation != nullptr && !call.operation->label.empty()) {
+    text += ", for " + call.operation->label;
   }
   const std::string_view purpose = name_of(purpose_of(catalog, call.stack));
   return purpose.empty() ? text : fmt::format("{}, {}", text, purpose);

@@ -165,6 +165,7 @@ void TextPage::excerpt(const Site& site) {
   } else if (!site.label.empty()) {
     paragraph(margin + " = ", kBlue, site.label);
   }
+  if (!site.step.empty()) paragraph(margin + " = step: ", kBlue, site.step);
   if (!site.via.empty()) paragraph(margin + " = via: ", kBlue, site.via);
   gap();
 }

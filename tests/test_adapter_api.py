@@ -13,7 +13,8 @@ def test_a_c_program_writes_events(run, ranktape, root, programs, events, tmp_pa
     (tape,) = split_tapes(events(recorded.folder / "trace"))
     assert kinds(tape) == [
         *("Library", "Identity", "GroupJoin", "CommCreate", "Return"),
-        *("SpanBegin", "Call", "SpanEnd", "Complete", "Exit"),
+        *("SpanBegin", "Call", "SpanEnd", "Complete"),
+        *("SpanBegin", "SpanEnd", "SpanBegin", "SpanEnd", "Exit"),
     ]
     span, call, _, complete = tape[5:9]
     assert (line(span), span["operation"]["group"], span["operation"]["inputs"]) == (
@@ -24,3 +25,5 @@ def test_a_c_program_writes_events(run, ranktape, root, programs, events, tmp_pa
     signature = call["signature"]
     assert (signature["function"], signature["type"]) == ("all_reduce", "unknown")
     assert complete["call"] == call["index"]
+    labelled = [(each["operation"]["label"], line(each)) for each in (tape[9], tape[11])]
+    assert labelled == [("metric loss", "log(x)"), ("", "sum!(x)")]

@@ -6,6 +6,7 @@
 
 #include "runtime/record/adapter_api_numbers.hpp"
 #include "runtime/record/adapter_api_support.hpp"
+#include "runtime/record/labels.hpp"
 #include "runtime/record/span_stack.hpp"
 
 namespace ranktape::adapter_api {
@@ -203,6 +204,12 @@ void ranktape_store_set(const char* key) {
 
 void ranktape_unwinding(const char* type, const char* message, ranktape_ref stack) {
   append([&] { return Unwinding{text_of(type), text_of(message), {stack}}; });
+}
+
+void ranktape_label(const char* label, ranktape_ref origin) {
+  if_active([&] {
+    recorder::label_spans(view_of(label).empty() ? Ref<Text>{} : text_of(label), {origin});
+  });
 }
 
 void ranktape_span_begin(ranktape_ref operation, ranktape_ref stack) {

@@ -152,6 +152,12 @@ void ranktape_store_set(const char* key);
 /* Before a span that begins while the thread handles an exception, or cleans up after one. */
 void ranktape_unwinding(const char* type, const char* message, ranktape_ref stack);
 
+/* Describes the calling thread's spans, until it calls this again. Either argument may be 0.
+ * `label` says what they carry, as "metric val_loss": paired calls whose labels differ are a fault.
+ * `origin` is the stack that asked for this work earlier, or on another thread. It takes the place
+ * of a span's own stack, from the innermost frame of the user's outwards. */
+void ranktape_label(const char* label, ranktape_ref origin);
+
 /* The calling thread's NCCL, CUDA and gloo calls between these two carry out the operation. Spans
  * do not nest. */
 void ranktape_span_begin(ranktape_ref operation, ranktape_ref stack);

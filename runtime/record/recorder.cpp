@@ -3,16 +3,19 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
+#include <iterator>
 #include <mutex>
 #include <string>
 #include <system_error>
 
+#include "runtime/record/labels.hpp"
 #include "runtime/record/recorder_exit.hpp"
 #include "runtime/record/tick_clock.hpp"
 #include "traces/environment.hpp"
@@ -27,6 +30,8 @@ struct ThreadState {
   ThreadId id = 0;
   bool is_in_span = false;
   bool holds_lock = false;
+  Ref<Text> label;
+  Ref<Stack> origin;
 };
 thread_local ThreadState this_thread;
 
@@ -130,6 +135,22 @@ ThreadId thread_id_locked() {
   return this_thread.id;
 }
 
+void label_locked(SpanBegin& span) {
+  Catalog& catalog = state().catalog;
+  if (this_thread.label) {
+    Operation operation = catalog[span.operation];
+    operation.label = catalog[this_thread.label].value;
+    span.operation = catalog.intern(std::move(operation));
+  }
+  if (catalog.holds(this_thread.origin)) {
+    std::vector<Ref<Frame>> frames = catalog[span.stack].frames;
+    const auto is_users = [&](Ref<Frame> frame) { return catalog[frame].is_user; };
+    frames.erase(std::ranges::find_if(frames, is_users), frames.end());
+    std::ranges::copy(catalog[this_thread.origin].frames, std::back_inserter(frames));
+    span.stack = catalog.intern(Stack{std::move(frames)});
+  }
+}
+
 // A child of vfork shares our memory, but not our tape.
 bool owns_live_tape() { return tape_owner == getpid() && has_tape() && is_active(); }
 
@@ -138,6 +159,11 @@ bool owns_live_tape() { return tape_owner == getpid() && has_tape() && is_active
 bool is_active() noexcept { return state().is_active; }
 
 bool has_tape() noexcept { return state().writer != nullptr; }
+
+void label_spans(Ref<Text> label, Ref<Stack> origin) noexcept {
+  this_thread.label = label;
+  this_thread.origin = origin;
+}
 
 bool is_in_span() noexcept { return this_thread.is_in_span; }
 
@@ -149,6 +175,7 @@ std::optional<EventIndex> append(EventBody&& body, std::atomic<std::uint64_t>* c
   if (count != nullptr) count->store(count->load() + 1, std::memory_order_release);
   try {
     if (!is_active()) return std::nullopt;
+    if (auto* span = std::get_if<SpanBegin>(&body)) label_locked(*span);
     return writer_locked().append({thread_id_locked(), state().clock.now_us(), std::move(body)});
   } catch (const std::system_error& error) {
     stop_locked(error.what(), true);

@@ -21,11 +21,20 @@ int main(void) {
   API(return )(false);
 
   const ranktape_signature sum = {"all_reduce", "float4", "sum", RANKTAPE_NO_PEER, 0, 6};
-  API(span_begin)
-  (API(define_operation)("sum!", group, &sum, NULL, 3, NULL, 0, NULL, 0, NULL, 0), stack);
+  const ranktape_ref operation =
+      API(define_operation)("sum!", group, &sum, NULL, 3, NULL, 0, NULL, 0, NULL, 0);
+  API(span_begin)(operation, stack);
   const uint64_t call = API(gloo_call)(comm, &sum);
   API(span_end)(false);
   API(gloo_complete)(call, RANKTAPE_NO_PEER);
   API(gloo_wait)(RANKTAPE_NO_CALL);
+
+  const ranktape_ref asker = API(define_frame)("/job/main.jl", 3, "ask", true, "log(x)", 0, 3);
+  API(label)("metric loss", API(define_stack)(&asker, 1));
+  API(span_begin)(operation, stack);
+  API(span_end)(false);
+  API(label)(NULL, frame); /* which is no stack */
+  API(span_begin)(operation, stack);
+  API(span_end)(false);
   return 0;
 }

@@ -31,7 +31,7 @@ def install() -> None:
     optimizers.install()
     backward.install()
     if torch.distributed.is_available():
-        from . import groups, hot_setup, operations, sharding, store, works
+        from . import groups, hot_setup, labels, operations, sharding, store, works
 
         hot_setup.install()
         groups.install()
@@ -39,6 +39,7 @@ def install() -> None:
         works.install()
         sharding.install()
         store.install()
+        labels.install()
     accesses.install()
     atexit.register(exceptions.finish_process)
     hooks.enable()

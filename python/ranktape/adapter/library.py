@@ -112,6 +112,7 @@ store_wait = _bind("store_wait", None, *_ARRAY, c_bool, _REF)
 store_answer = _bind("store_answer", None, c_bool)
 store_set = _bind("store_set", None, _TEXT)
 
+label = _bind("label", None, _TEXT, _REF)
 span_begin = _bind("span_begin", None, _REF, _REF)
 span_end = _bind("span_end", None, c_bool)
 

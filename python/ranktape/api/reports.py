@@ -20,6 +20,7 @@ class Site(_FromJson):
     line: int
     source: str
     label: str
+    step: str = ""
 
 
 @dataclass(frozen=True)

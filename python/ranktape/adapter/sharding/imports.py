@@ -1,21 +1,17 @@
 """Hooks for packages that a job imports late or never, and whose insides change with releases."""
 
 import functools
-import importlib.util
 import sys
-import threading
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
-from .. import library
+from .. import imports, library
 from ..hooks import Function, guarded, is_from_signal, replace
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
-_waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
 _noticed: set[str] = set()
 
 
@@ -62,52 +58,10 @@ def replace_exported(
 
 
 def when_imported(name: str, install: Callable[[ModuleType], None]) -> None:
-    if name in sys.modules:
-        _run(install, sys.modules[name])
-        return
-    _waiting.setdefault(name, []).append(install)
-    if _finder not in sys.meta_path:
-        sys.meta_path.insert(0, _finder)
-
-
-def _run(install: Callable[[ModuleType], None], module: ModuleType) -> None:
-    try:
-        install(module)
-    except Exception as error:
-        _notice(error)
-
-
-class _Loader:
-    """Stands in for a module's loader until the module runs."""
-
-    def __init__(self, loader: Any) -> None:
-        self._loader = loader
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_loader"), name)
-
-    def exec_module(self, module: Any) -> None:
-        name = module.__spec__.name
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        for install in _waiting.pop(name, ()):
-            _run(install, module)
-
-
-class _Finder(threading.local):
-    is_asking_others = False
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in _waiting or self.is_asking_others:
-            return None
-        self.is_asking_others = True
+    def attempt(module: ModuleType) -> None:
         try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self.is_asking_others = False
-        if spec is not None and hasattr(spec.loader, "exec_module"):
-            spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
-        return spec
+            install(module)
+        except Exception as error:
+            _notice(error)
 
-
-_finder = _Finder()
+    imports.when_imported(name, attempt)
