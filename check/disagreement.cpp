@@ -66,8 +66,10 @@ bool shares_differ(const Operation& one, const Operation& other) {
          (function == Function::reduce_scatter && differ(one.send_counts, other.send_counts));
 }
 
+// A barrier carries no value, and may precede the call that does.
 bool labels_differ(const Operation& one, const Operation& other) {
-  return !one.label.empty() && !other.label.empty() && one.label != other.label;
+  return !one.label.empty() && !other.label.empty() && one.label != other.label &&
+         one.signature.function != Function::barrier;
 }
 
 }  // namespace

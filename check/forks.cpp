@@ -7,13 +7,21 @@
 #include "check/sites.hpp"
 
 namespace ranktape {
+namespace {
+
+std::string_view unqualified(const Frame& frame) {
+  return std::string_view(frame.function).substr(frame.function.rfind('.') + 1);
+}
+
+bool is_private(const Frame& frame) { return unqualified(frame).starts_with('_'); }
+
+}  // namespace
 
 bool is_plumbing(const Frame& frame) {
   static constexpr std::array<std::string_view, 9> kNames{
       "_wrapped_call_impl", "_call_impl", "inner",     "wrapper", "decorate_context",
       "__call__",           "_fn",        "__enter__", "__exit__"};
-  const std::string_view function = frame.function;
-  return std::ranges::count(kNames, function.substr(function.rfind('.') + 1)) > 0;
+  return std::ranges::count(kNames, unqualified(frame)) > 0;
 }
 
 std::string step_apart(const Catalog& catalog, Ref<Stack> stack, Ref<Stack> rival) {
@@ -28,13 +36,16 @@ std::string step_apart(const Catalog& catalog, Ref<Stack> stack, Ref<Stack> riva
   if (fork == own.rend() || rival_fork == other.rend() || catalog[*fork].is_user) return "";
   // One function went on at different lines, or one line called different functions.
   const bool is_one_function = catalog[*fork].function == catalog[*rival_fork].function;
-  const auto step =
-      std::find_if(is_one_function ? std::next(fork) : fork, own.rend(), [&](Ref<Frame> ref) {
-        const Frame& frame = catalog[ref];
-        const bool is_closure = frame.function.find("<locals>") != std::string::npos;
-        return frame.is_user || !(is_closure || is_plumbing(frame));
-      });
-  return catalog[step == own.rend() || catalog[*step].is_user ? *fork : *step].function;
+  std::string step;
+  for (auto at = is_one_function ? std::next(fork) : fork; at != own.rend(); ++at) {
+    const Frame& frame = catalog[*at];
+    if (frame.is_user) break;
+    if (is_plumbing(frame) || frame.function.find("<locals>") != std::string::npos) continue;
+    // A private name says little, so the first public one under it follows.
+    if (!is_private(frame)) return step.empty() ? frame.function : step + " -> " + frame.function;
+    if (step.empty()) step = frame.function;
+  }
+  return step.empty() ? catalog[*fork].function : step;
 }
 
 void add_site_apart(Finding& finding, const Evidence& evidence, const CallView& call,

@@ -69,6 +69,8 @@ TEST(Steps, AreTheFunctionsEnteredWhereTheStacksPart) {
   EXPECT_EQ(step({{"fit", 3}, {"quiet.<locals>.run"}, {"wrapper"}, {"test"}}, trains), "test");
   EXPECT_EQ(step({{"fit", 3}, {"user_hook"}, {"save"}}, trains), "fit");
   EXPECT_EQ(step({{"fit", 3}}, trains), "fit");
+  EXPECT_EQ(step({{"fit", 3}, {"A._end"}, {"_run"}, {"A.test"}, {"sum"}}, trains),
+            "A._end -> A.test");
   EXPECT_EQ(step(trains, trains), "");
   EXPECT_EQ(step({{"user_loop", 2}, {"save"}}, {{"user_loop", 3}, {"test"}}), "");
   EXPECT_EQ(step_apart(catalog, stack_of(catalog, trains), {}), "");

@@ -113,6 +113,12 @@ bool mentions_saving(const Catalog& catalog, Ref<Stack> stack) {
   });
 }
 
+bool is_checkpointed(const Catalog& catalog, const Span* span) {
+  return span != nullptr && std::ranges::any_of(catalog[span->stack].frames, [&](Ref<Frame> ref) {
+           return catalog[ref].file.ends_with("torch/utils/checkpoint.py");
+         });
+}
+
 // For a call that only `side` makes.
 void advise_on_extra_call(const Evidence& evidence, const Side& side, std::size_t position,
                           Finding& finding) {
@@ -165,6 +171,7 @@ class Parting {
       return;
     }
     if (explain_usage_map(first, second) || explain_usage_map(second, first)) return;
+    if (explain_recomputation(first, second) || explain_recomputation(second, first)) return;
     if (tokens_[0][parted_] == tokens_[1][parted_]) return compare_with_earlier_calls();
     if (!explain_left_loop(0) && !explain_left_loop(1)) describe_slip();
     if (are_all_ranks) consult_pattern();
@@ -221,6 +228,22 @@ class Parting {
     finding_.notes.emplace_back(
         "DDP makes this all_reduce of int32 only with find_unused_parameters or static_graph");
     finding_.help = {{"construct DistributedDataParallel with the same options on every rank"}};
+    return true;
+  }
+
+  // Both sides made the call of one line, and only one will make it again in its backward pass.
+  bool explain_recomputation(const Side& side, const Side& rest) {
+    const Catalog& catalog = evidence_.catalog;
+    const Span* own = side.at(parted_);
+    const Span* other = rest.at(parted_);
+    if (other == nullptr || !is_checkpointed(catalog, own) || is_checkpointed(catalog, other) ||
+        name_at(side, parted_) != name_at(rest, parted_)) {
+      return false;
+    }
+    finding_.notes.push_back(fmt::format(
+        "only {} ran the {} under activation checkpointing, which repeats it in the backward pass",
+        name_ranks(side.ranks), name_at(side, parted_)));
+    finding_.help = {{"checkpoint the same layers, in the same steps, on every rank"}};
     return true;
   }
 

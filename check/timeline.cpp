@@ -40,6 +40,9 @@ std::string cell_of(const Catalog& catalog, const CallView& call) {
     constexpr std::size_t kNameLengthMax = 6;
     text += " group=" + call.group->definition->name.substr(0, kNameLengthMax);
   }
+  if (call.operation != nullptr && !call.operation->label.empty()) {
+    text += " (" + call.operation->label + ")";
+  }
   const std::string location = short_location(catalog, call.stack);
   return location.empty() ? text : text + " " + location;
 }
