@@ -2,6 +2,7 @@
 #include "check/forks.hpp"
 #include "check/test_job.hpp"
 #include "check/test_matchers.hpp"
+#include "check/test_native_job.hpp"
 
 namespace ranktape::testing {
 namespace {
@@ -11,6 +12,7 @@ using ::testing::HasSubstr;
 struct Level {
   std::string function;
   std::uint32_t line = 1;
+  std::string package = "speedy";
 };
 
 // Outermost first, under the user's line 7. Functions named "user..." are the user's too.
@@ -19,7 +21,9 @@ Ref<Stack> stack_of(Catalog& catalog, std::vector<Level> levels) {
   Stack stack;
   for (const Level& level : levels) {
     const bool is_user = level.function.starts_with("user");
-    const Frame frame{is_user ? "/job/train.py" : "/lib/x.py", level.line, level.function, is_user};
+    const std::string file =
+        is_user ? "/job/train.py" : "/site-packages/" + level.package + "/x.py";
+    const Frame frame{file, level.line, level.function, is_user};
     stack.frames.insert(stack.frames.begin(), catalog.intern(frame));
   }
   return catalog.intern(std::move(stack));
@@ -102,6 +106,32 @@ TEST(Steps, NameWhatOneRankDidAfterTheOthersHadLeft) {
       stack_of(job.trace.catalog, {{"fit", 3}, {"save"}});
   job.exit({1, 2});
   EXPECT_EQ(expect_error(job.check(), "unmatched-call", {0}).sites.front().step, "save");
+}
+
+TEST(FrameworkRaces, AreTheFrameworksIfItLeftWorkOnAStreamOfItsOwn) {
+  constexpr StreamId kDefault = 8;
+  constexpr StreamId kSide = 9;
+  const auto severity = [](StreamId first_stream, const std::vector<Level>& first,
+                           StreamId second_stream, const std::vector<Level>& second) {
+    NativeJob job(2);
+    for (const std::int32_t rank : {0, 1}) job.all_reduce(rank, 1, 1, 4 * kBufferBytes);
+    job.add(0, StreamCreate{.stream = kDefault, .kind = StreamKind::legacy});
+    job.add(0, StreamCreate{.stream = kSide, .kind = StreamKind::non_blocking});
+    const Region region{30 * kBufferBytes, 8, true};
+    job.add(0, Access{first_stream, {}, {region}, {}, stack_of(job.trace.catalog, first)});
+    job.add(0, Access{second_stream, {}, {region}, {}, stack_of(job.trace.catalog, second)});
+    job.finish();
+    return job.check().findings.at(0).severity;
+  };
+  const Level wraps{"_sync_module_states", 1, "torch"};
+  const std::vector<Level> hook{{"fit", 2}, {"user_step"}};
+  EXPECT_EQ(severity(kSide, {{"fit"}}, kDefault, hook), Severity::warning);
+  EXPECT_EQ(severity(kSide, {{"prepare"}, wraps}, kDefault, {}), Severity::warning);
+  // The user chose these streams.
+  EXPECT_EQ(severity(kDefault, {{"fit"}}, kSide, hook), Severity::error);
+  EXPECT_EQ(severity(kSide, {{"forward"}}, kDefault, {}), Severity::error);
+  EXPECT_EQ(severity(kSide, {wraps}, kDefault, {}), Severity::error);
+  EXPECT_EQ(severity(kSide, hook, kDefault, {{"fit", 3}}), Severity::error);
 }
 
 }  // namespace

@@ -52,6 +52,21 @@ std::string owner_of(const Catalog& catalog, Ref<Stack> stack) {
   return "";
 }
 
+std::string_view package_of(const Frame& frame) {
+  const std::string_view path = installed_path(frame.file);
+  return path.substr(0, path.find('/'));
+}
+
+// The package that had PyTorch make the access, with no code of the user's in between.
+std::string_view caller_of(const Catalog& catalog, Ref<Stack> stack) {
+  for (const Ref<Frame> ref : catalog[stack].frames) {
+    if (catalog[ref].is_user) break;
+    const std::string_view package = package_of(catalog[ref]);
+    if (!package.empty() && package != "torch") return package;
+  }
+  return {};
+}
+
 // The framework describes a copy just before it makes it.
 const Access* description_of(const History& history, EventIndex index, const Copy& copy) {
   constexpr EventIndex kReach = 64;
@@ -69,15 +84,16 @@ const Access* description_of(const History& history, EventIndex index, const Cop
   return nullptr;
 }
 
+bool is_default(const History& history, StreamId stream) {
+  return std::ranges::any_of(history.tape().events, [&](const Event& event) {
+    const auto* made = event.as<StreamCreate>();
+    return made != nullptr && made->stream == stream && made->kind == StreamKind::legacy;
+  });
+}
+
 // As reports number them: the default stream apart, in the order of their first use.
 std::string name_stream(const History& history, StreamId stream) {
-  for (const Event& event : history.tape().events) {
-    const auto* made = event.as<StreamCreate>();
-    if (made != nullptr && made->stream == stream && made->kind == StreamKind::legacy) {
-      return "the default stream";
-    }
-  }
-  return fmt::format("stream {}", stream);
+  return is_default(history, stream) ? "the default stream" : fmt::format("stream {}", stream);
 }
 
 // P1: PyTorch gives an asynchronous call a stream of its own, which first waits for the caller's.
@@ -164,13 +180,25 @@ AccessView view_access(const Evidence& evidence, Origin origin) {
 }
 
 std::string library_of(const Evidence& evidence, const Race& race) {
-  const auto owner = [&](const Race::Side& side) {
-    return owner_of(evidence.catalog, view_access(evidence, {race.process, side.event}).stack);
-  };
-  const std::string first = owner(race.first);
-  const std::string second = owner(race.second);
+  const Catalog& catalog = evidence.catalog;
+  const Ref<Stack> first = view_access(evidence, {race.process, race.first.event}).stack;
+  const Ref<Stack> second = view_access(evidence, {race.process, race.second.event}).stack;
   const auto package = [](const std::string& name) { return name.substr(0, name.find('.')); };
-  return package(first) == package(second) ? first : "";
+  std::string owner = owner_of(catalog, first);
+  if (!owner.empty() && package(owner) == package(owner_of(catalog, second))) return owner;
+
+  const std::string_view caller = caller_of(catalog, first);
+  if (caller.empty() || caller == caller_of(catalog, second)) return std::string(caller);
+  // A framework that leaves work on a stream of its own, and then runs the user's code or hands
+  // back the wrapped model, owes the wait. Lightning builds DDP so.
+  const History& history = evidence.histories[race.process];
+  const bool hands_over = purpose_of(catalog, first) == Purpose::initial_broadcast ||
+                          std::ranges::any_of(catalog[second].frames, [&](Ref<Frame> ref) {
+                            return package_of(catalog[ref]) == caller;
+                          });
+  const bool is_owed = hands_over && !is_default(history, race.first.stream) &&
+                       is_default(history, race.second.stream);
+  return std::string(is_owed ? caller : "");
 }
 
 void report_race(const Evidence& evidence, const std::vector<Race>& races, const Schedule& witness,
@@ -231,7 +259,7 @@ void report_race(const Evidence& evidence, const std::vector<Race>& races, const
     finding.severity = Severity::warning;
     finding.message = fmt::format("inside {}, {}", library, finding.message);
     finding.help = {
-        {fmt::format("both accesses are {}'s own, so this is for its maintainers; "
+        {fmt::format("the missing wait is {}'s own, so this is for its maintainers; "
                      "`ranktape shrink` makes a small trace to send them",
                      library)}};
   }

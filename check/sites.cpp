@@ -63,7 +63,7 @@ std::string route_of(const Catalog& catalog, Ref<Stack> stack) {
   if (landmark == nullptr || purpose == Purpose::gradient_reduction) return "";
   const Frame* entry = *std::find_if(frames.rbegin(), frames.rend(),
                                      [](const Frame* frame) { return !is_plumbing(*frame); });
-  if (entry == landmark) return entry->function;
+  if (entry == landmark || !user_frame(catalog, stack).is_user) return landmark->function;
   return fmt::format("{} -> {}", entry->function, unqualified(landmark->function));
 }
 
