@@ -5,6 +5,7 @@
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/ranktape
 venv=$PWD/.venv
 venv_cuda12=$cache/venv-cu12
+frameworks=$cache/frameworks/site-packages # by that name, ranktape knows it from the user's code
 
 build_packages=(ca-certificates ccache cmake g++ libbenchmark-dev libcli11-dev
   libdw-dev libfmt-dev libgmock-dev libgtest-dev libhwy-dev librapidcheck-dev libsimdjson-dev
@@ -27,6 +28,14 @@ venv_cuda12_wheels=(torch==2.10.0 numpy==2.4.6)
 cuda12_wheels=(nvidia_cuda_runtime_cu12==12.8.90)
 cuda13_wheels=(nvidia_cuda_runtime==13.0.96 nvidia_cuda_nvcc==13.0.88 nvidia_cuda_crt==13.0.88
   nvidia_nvvm==13.0.88 nvidia_cuda_cccl==13.0.85)
+# With what they import beyond PyTorch's own needs, so that they can lie over either PyTorch.
+framework_wheels=(accelerate==1.16.0 lightning==2.6.6 transformers==5.27.1
+  annotated_doc==0.0.7 annotated_types==0.8.0 anyio==4.16.0 click==8.5.1 h11==0.16.0
+  httpcore2==2.18.2 httpx2==2.18.2 huggingface_hub==2.8.0 idna==3.22 kernels==0.19.3
+  lightning_utilities==0.15.3 markdown_it_py==4.4.0 mdurl==0.1.2 packaging==26.4 psutil==7.2.2
+  pydantic==2.14.4 pydantic_core==2.50.5 pygments==2.21.1 pyyaml==6.0.5 regex==2026.12.23
+  rich==15.0.0 safetensors==0.8.0 shellingham==1.5.4 tokenizers==0.23.3 tomlkit==0.15.3
+  torchmetrics==1.9.0 tqdm==4.70.2 truststore==0.10.5 typer==0.29.5 typing_inspection==0.4.5)
 
 say() { printf '%s\n' "$@" >&2; }
 
@@ -180,4 +189,10 @@ set_up_cuda12() {
   say "About to install in $venv_cuda12 (4 GB to download, 7 GB on disk): ${venv_cuda12_wheels[*]}"
   create_venv "$venv_cuda12"
   install_wheels "$venv_cuda12" "${venv_cuda12_wheels[@]}"
+}
+
+set_up_frameworks() {
+  has_wheels "$frameworks" "${framework_wheels[@]}" && return 0
+  say "About to install in $frameworks (40 MB to download, 250 MB on disk): ${framework_wheels[*]:0:3}"
+  install_wheels "$venv" --target="$frameworks" "${framework_wheels[@]}"
 }
