@@ -29,30 +29,37 @@ bool is_aligned(const std::byte* address) {
   return reinterpret_cast<std::uintptr_t>(address) % kCacheLineBytes == 0;
 }
 
+// A part's input goes on beyond its end, and to prefetch what is not there does no harm.
+void prefetch(const std::byte* block) {
+  const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(block) + kPrefetchBytes;
+  for (std::size_t line = 0; line < kBlockBytes; line += kCacheLineBytes) {
+    __builtin_prefetch(reinterpret_cast<const void*>(ahead + line));
+  }
+}
+
+void stream_block(const std::byte* from, std::byte* to, std::size_t bytes) {
+  if (bytes == kBlockBytes && is_aligned(from) && is_aligned(to)) {
+    best_target().stream(from, to, bytes);
+  } else {
+    std::memcpy(to, from, bytes);
+  }
+}
+
 // Calls `make(offset, bytes, place)` for each block of the output. `place` is where to put it.
 template <class Make>
 void write_blocks(std::span<const std::byte* const> inputs, std::span<std::byte> output,
-                  const Make& make) {
-  const bool streams = output.size() >= kUncachedBytes && is_aligned(output.data());
-  const auto stream = best_target().stream;
+                  std::span<std::byte* const> copies, const Make& make) {
+  const bool streams = output.size() >= kUncachedBytes;
   Block staged;
   for (std::size_t offset = 0; offset < output.size(); offset += kBlockBytes) {
-    if (offset + kPrefetchBytes + kBlockBytes <= output.size()) {
-      for (const std::byte* input : inputs) {
-        for (std::size_t line = 0; line < kBlockBytes; line += kCacheLineBytes) {
-          __builtin_prefetch(input + offset + kPrefetchBytes + line);
-        }
-      }
-    }
+    for (const std::byte* input : inputs) prefetch(input + offset);
     const std::size_t bytes = std::min(kBlockBytes, output.size() - offset);
-    if (streams && bytes == kBlockBytes) {
-      make(offset, bytes, staged.data());
-      stream(staged.data(), &output[offset], bytes);
-    } else {
-      make(offset, bytes, &output[offset]);
-    }
+    std::byte* const place = streams ? staged.data() : &output[offset];
+    make(offset, bytes, place);
+    if (streams) stream_block(place, &output[offset], bytes);
+    for (std::byte* copy : copies) stream_block(place, copy + offset, bytes);
   }
-  if (streams) hwy::FlushStream();
+  if (streams || !copies.empty()) hwy::FlushStream();
 }
 
 template <class T>
@@ -62,7 +69,7 @@ void scale(const ReduceShape& shape, T factor, const std::byte* input, std::byte
     std::memcpy(&factors[at], &factor, sizeof(T));
   }
   ReduceStep* const multiply = best_target().step_for(shape.element, Operator::prod);
-  write_blocks({&input, 1}, {output, shape.count * sizeof(T)},
+  write_blocks({&input, 1}, {output, shape.count * sizeof(T)}, {},
                [&](std::size_t offset, std::size_t bytes, std::byte* place) {
                  multiply(input + offset, factors.data(), place, bytes / sizeof(T));
                });
@@ -104,37 +111,38 @@ void prepare(const ReduceShape& shape, std::size_t ranks, const std::byte* scala
 
 void combine(const ReduceShape& shape, std::span<const std::byte* const> contributions,
              std::byte* output) {
+  combine_and_copy(shape, contributions, output, {});
+}
+
+void combine_and_copy(const ReduceShape& shape, std::span<const std::byte* const> contributions,
+                      std::byte* output, std::span<std::byte* const> copies) {
   const std::size_t element_bytes = bytes_of(shape.element);
-  if (contributions.size() == 1) {
-    std::memcpy(output, contributions.front(), shape.count * element_bytes);
-    return;
-  }
+  const unsigned shift = std::countr_zero(element_bytes);
+  const std::size_t ranks = contributions.size();
   ReduceStep* const step = best_target().step_for(shape.element, shape.op);
   std::array<Block, 2> partial;
-  const unsigned shift = std::countr_zero(element_bytes);
-  write_blocks(contributions, {output, shape.count * element_bytes},
-               [&](std::size_t offset, std::size_t bytes, std::byte* place) {
-                 const std::byte* so_far = contributions.front() + offset;
-                 for (std::size_t rank = 1; rank < contributions.size(); ++rank) {
-                   const bool is_last = rank + 1 == contributions.size();
-                   std::byte* const result = is_last ? place : partial[rank % 2].data();
-                   step(so_far, contributions[rank] + offset, result, bytes >> shift);
-                   so_far = result;
-                 }
-               });
-  if (shape.op != Operator::avg) return;
-  with_type(shape.element, [&]<class T>(T) {
-    if constexpr (std::is_integral_v<T>)
-      divide<T>(shape.count, contributions.size(), output);  // M11
-  });
+  const auto make = [&](std::size_t offset, std::size_t bytes, std::byte* place) {
+    const std::byte* so_far = contributions.front() + offset;
+    if (ranks == 1) std::memcpy(place, so_far, bytes);
+    for (std::size_t rank = 1; rank < ranks; ++rank) {
+      std::byte* const result = rank + 1 == ranks ? place : partial[rank % 2].data();
+      step(so_far, contributions[rank] + offset, result, bytes >> shift);
+      so_far = result;
+    }
+    if (shape.op != Operator::avg) return;
+    with_type(shape.element, [&]<class T>(T) {
+      if constexpr (std::is_integral_v<T>) divide<T>(bytes / sizeof(T), ranks, place);  // M11
+    });
+  };
+  write_blocks(contributions, {output, shape.count * element_bytes}, copies, make);
 }
 
 void copy_uncached(const std::byte* from, std::byte* to, std::size_t bytes) {
-  const std::size_t lines = is_aligned(from) && is_aligned(to) ? bytes / kCacheLineBytes : 0;
-  const std::size_t streamed = lines * kCacheLineBytes;
-  best_target().stream(from, to, streamed);
+  for (std::size_t offset = 0; offset < bytes; offset += kBlockBytes) {
+    prefetch(from + offset);
+    stream_block(from + offset, to + offset, std::min(kBlockBytes, bytes - offset));
+  }
   hwy::FlushStream();
-  std::memcpy(to + streamed, from + streamed, bytes - streamed);
 }
 
 }  // namespace ranktape::kernels

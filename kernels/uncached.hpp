@@ -2,6 +2,9 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
+
+#include "kernels/reduce.hpp"
 
 namespace ranktape::kernels {
 
@@ -11,5 +14,9 @@ inline constexpr std::size_t kUncachedBytes = std::size_t{8} << 20U;
 
 // memcpy, for a part of such an output.
 void copy_uncached(const std::byte* from, std::byte* to, std::size_t bytes);
+
+// `combine`, which also writes each of `copies` in that way as it goes.
+void combine_and_copy(const ReduceShape& shape, std::span<const std::byte* const> contributions,
+                      std::byte* output, std::span<std::byte* const> copies);
 
 }  // namespace ranktape::kernels

@@ -22,11 +22,10 @@ struct PartMark {
 struct SharedResult {
   std::uint64_t parts = 0;  // 0 if the call shares nothing
 
-  // Between two ranks, passing a part on costs as much as computing it again.
   static SharedResult of(const PlacedCall& placed) {
     const Signature& signature = placed.call.signature;
     const std::uint64_t bytes = signature.count * size_of(signature.type);
-    const bool pays = signature.function == Function::all_reduce && placed.size > 2;
+    const bool pays = signature.function == Function::all_reduce && placed.size > 1;
     return {pays && bytes > kPartBytes ? (bytes + kPartBytes - 1) / kPartBytes : 0};
   }
 

@@ -53,10 +53,7 @@ std::uint64_t reduce(const protocol::PlacedCall& placed, std::span<const std::by
   const std::uint64_t total = signature.count * element_bytes;
   const std::uint64_t parts = (total + kPartBytes - 1) / kPartBytes;
   const SharedResult shared = SharedResult::of(placed);
-  const auto copy = [is_large = total >= kernels::kUncachedBytes](
-                        const std::byte* from, std::byte* to, std::size_t bytes) {
-    is_large ? kernels::copy_uncached(from, to, bytes) : void(std::memcpy(to, from, bytes));
-  };
+  const bool is_large = total >= kernels::kUncachedBytes;
 
   alignas(64) std::array<std::byte, kPartBytes> staged;
   std::vector<const std::byte*> pieces(inputs.size());
@@ -73,17 +70,25 @@ std::uint64_t reduce(const protocol::PlacedCall& placed, std::span<const std::by
     std::uint64_t found = PartMark::kAbsent;
     std::atomic_ref(mark.state).compare_exchange_strong(found, PartMark::kClaimed);
     if (found == PartMark::kThere) {
-      copy(result, output + offset, bytes);
+      if (is_large) {
+        kernels::copy_uncached(result, output + offset, bytes);
+      } else {
+        std::memcpy(output + offset, result, bytes);
+      }
       sum += hash_mix(part, mark.hash);
       continue;
     }
     for (std::size_t i = 0; i < inputs.size(); ++i) pieces[i] = inputs[i] + offset;
-    kernels::combine(shape_of(signature, bytes / element_bytes), pieces, staged.data());
-    const std::uint64_t hash = kernels::fingerprint(staged.data(), bytes);
+    std::byte* const cached = is_large ? staged.data() : output + offset;
+    std::array<std::byte*, 2> copies{};
+    std::size_t copy_count = 0;
+    if (is_large) copies[copy_count++] = output + offset;
+    if (found == PartMark::kAbsent) copies[copy_count++] = result;
+    kernels::combine_and_copy(shape_of(signature, bytes / element_bytes), pieces, cached,
+                              {copies.data(), copy_count});
+    const std::uint64_t hash = kernels::fingerprint(cached, bytes);
     sum += hash_mix(part, hash);
-    copy(staged.data(), output + offset, bytes);
     if (found == PartMark::kAbsent) {
-      copy(staged.data(), result, bytes);
       mark.hash = hash;
       std::atomic_ref(mark.state).store(PartMark::kThere);
     }
