@@ -28,11 +28,11 @@ def write_notices(folder: Path) -> None:
     if not shutil.which("dpkg-query"):
         sys.exit("wheel: the licences are taken from Debian or Ubuntu; elsewhere, run pip wheel .")
     folder.mkdir()
-    query = ["dpkg-query", "-W", "-f", "${Package}: apt-get source ${source:Package}=${source:Version}\n"]  # fmt: skip
+    line = "${Package}: apt-get source ${source:Package}=${source:Version}\n"
     system = re.search(r'PRETTY_NAME="(.*)"', Path("/etc/os-release").read_text())[1]
     (folder / "SOURCES").write_text(
         f"These packages of {system} went into this wheel. Each command fetches a source.\n\n"
-        + subprocess.check_output([*query, *PACKAGES], text=True)
+        + subprocess.check_output(["dpkg-query", "-W", "-f", line, *PACKAGES], text=True)
     )
     cited = {"LGPL-3", "GPL-3"}
     for package in PACKAGES:

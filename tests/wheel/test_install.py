@@ -23,6 +23,7 @@ def test_the_wheel_has_the_whole_package_and_the_licences(root, wheel):
     files = (root / "python").glob("ranktape/**/*.*")
     sources = {str(file.relative_to(root / "python")) for file in files if file.suffix != ".pyc"}
     assert sources - names == set()
+    assert "ranktape/_built/include/ranktape/twin.hpp" in names
     licences = {name.split("/licenses/")[1] for name in names if "/licenses/" in name}
     assert {"LICENSE", "NOTICE", "third-party/SOURCES", "third-party/LGPL-3"} <= licences
     carried = re.findall(r"^ranktape\.libs/lib(\w+)-", "\n".join(names), re.M)

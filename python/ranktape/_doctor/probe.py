@@ -45,7 +45,8 @@ def trial() -> None:
     import torch
     import torch.distributed as dist
 
-    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+    store = dist.HashStore()  # type: ignore[attr-defined]
+    dist.init_process_group("nccl", store=store, rank=0, world_size=1)
     tensor = torch.ones(4, device="cuda") * 2
     dist.all_reduce(tensor)
     if tensor.tolist() != [2, 2, 2, 2]:
