@@ -90,6 +90,10 @@ void compare_collectives_of(const Evidence& evidence, const Group& group, Diagno
     if (agree && paired.calls.front().signature.function != Function::all_to_all) continue;
 
     paired.place = fmt::format("{}, collective #{}", group.label(), number_at(group, position));
+    // Without its group, the report cannot tell what the tapes leave out.
+    if (paired.group == nullptr && !is_imported(evidence)) {
+      paired.position = number_at(group, position) - 1;
+    }
     if (!agree) return report_mismatch(evidence, paired, diagnosis);
     if (find_split_mismatch(evidence, paired, places, diagnosis)) return;
   }
