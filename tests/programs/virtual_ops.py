@@ -291,6 +291,23 @@ def probe_grid_sampler():
     same_as_cpu(lambda *xs: F.grid_sample(*xs, align_corners=True), torch.randn(2, 2, 4, 4), grid)
 
 
+def probe_lu_without_pivots():
+    matrices = (torch.randn(2, 3, 4) + 5 * torch.eye(3, 4)).cuda()
+    _, lower, upper = torch.linalg.lu(matrices, pivot=False)
+    assert_close([lower @ upper, lower, upper], [matrices, lower.tril(), upper.triu()])
+    _, pivots, first_zero = torch.linalg.lu_factor_ex(torch.ones(3, 3).cuda(), pivot=False)
+    assert (pivots.tolist(), first_zero.item()) == ([1, 2, 3], 2)
+
+
+def probe_an_output_that_its_kernel_conjugates():
+    def solve(matrix):
+        factors = torch.linalg.lu_factor(matrix)
+        return torch.linalg.lu_solve(*factors, matrix * 1j, left=False, out=matrix.new_empty(0))
+
+    matrix = torch.randn(3, 3, dtype=torch.complex64)
+    assert_close(solve(matrix.cuda()).cpu(), solve(matrix))
+
+
 def probe_ctc_loss():
     targets = torch.tensor([1, 2, 3, 1], dtype=torch.int32)  # the form that cuDNN would take
     lengths = torch.tensor([6, 6], dtype=torch.int32), torch.tensor([2, 2], dtype=torch.int32)
@@ -396,6 +413,8 @@ def probe_half_precision_computes_in_float_and_rounds_once():
         results = [a @ b, torch.mm(a, b, out=a.new_empty(0)), a.clone().addmm_(a, b)]
         expected = [x.to(dtype).cuda() for x in (product, product, added)]
         assert_close(results, expected, atol=0, rtol=0)
+        wide = torch.empty(0, device="cuda")
+        assert torch.equal(torch.mm(a, b, torch.float32, out=wide).cpu(), product)
     volume = torch.randn(1, 2, 4, 4, 4).half()  # which the CPU refuses to pool
     assert_close(F.avg_pool3d(volume.cuda(), 2).cpu(), F.avg_pool3d(volume.float(), 2).half())
     with raises("not implemented for 'Half'"):  # as a GPU refuses this

@@ -74,6 +74,8 @@ class Operands:
             tensor.resize_(_span(twin)).as_strided_(twin.shape, twin.stride())
         if twin.data_ptr() != tensor.data_ptr():
             _copy_memory(tensor, twin)
+        if twin.is_conj() != tensor.is_conj():
+            torch._C._set_conj(tensor, twin.is_conj())
 
     def lift(self, value: Any) -> Any:
         """New results go into PyTorch's caching allocator, as they would on a GPU."""

@@ -38,7 +38,10 @@ _NATIVE_OPS = frozenset(
 )
 
 # Composites that launch a kernel themselves.
-_LAUNCHING_COMPOSITES = frozenset({"aten::mode.values"})
+_LAUNCHING_COMPOSITES = frozenset(
+    f"aten::{name}"
+    for name in ("conj_physical_", "ldexp.Tensor", "ldexp.out", "ldexp_", "mode.values")
+)
 
 # No tensor has this key, so the piece in C++ can find the stand-ins there.
 _STAND_IN_KEY = "PrivateUse3"
@@ -104,9 +107,12 @@ def _route_of(name: str) -> int:
 
 
 def _cuda_ops() -> set[str]:
-    return {*_LAUNCHING_COMPOSITES} | {
+    registered_at = torch._C._dispatch_get_registrations_for_dispatch_key
+    # In some releases they are made of other ops, and have no derivative of their own.
+    composites = _LAUNCHING_COMPOSITES.intersection(registered_at("CompositeExplicitAutograd"))
+    return {
         name
-        for name in torch._C._dispatch_get_registrations_for_dispatch_key("CUDA")
+        for name in (*registered_at("CUDA"), *composites)
         if name.startswith(_COMPUTE_OPS) and name.partition(".")[0] not in _NATIVE_OPS
     }
 

@@ -47,6 +47,7 @@ class Operands {
         tensor->unsafeGetTensorImpl()->set_sizes_and_strides(twin.sizes(), twin.strides());
       }
       if (twin.const_data_ptr() != tensor->const_data_ptr()) copy_memory(*tensor, twin);
+      if (twin.is_conj()) tensor->_set_conj(true);
     }
   }
 

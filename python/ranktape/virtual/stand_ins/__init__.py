@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from . import attention, general, normalization, packed_attention, precision, recurrent
+from . import attention, factoring, general, normalization, packed_attention, precision, recurrent
 
 # Called with host tensors in place of the CPU kernel. A random one also gets `generator`.
 ON_HOST: dict[str, Callable[..., Any]] = {
     **attention.ON_HOST,
+    **factoring.ON_HOST,
     **general.ON_HOST,
     **normalization.ON_HOST,
     **packed_attention.ON_HOST,

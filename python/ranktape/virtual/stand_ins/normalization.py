@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .outputs import with_outputs
 from .precision import widen
 
 aten = torch.ops.aten
@@ -133,6 +134,7 @@ ON_HOST: dict[str, Callable[..., Any]] = {
     "aten::batch_norm_stats": _local_statistics,
     "aten::batch_norm_gather_stats_with_counts": _combine_statistics,
     "aten::batch_norm_elemt": _normalize,
+    "aten::batch_norm_elemt.out": with_outputs(_normalize, "out"),
     "aten::batch_norm_backward_reduce": _local_gradient_sums,
     "aten::batch_norm_backward_elemt": _input_gradient,
     "aten::_fused_rms_norm_backward": _rms_norm_backward,

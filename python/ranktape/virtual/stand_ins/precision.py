@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .outputs import store, with_outputs
+
 aten = torch.ops.aten
 _WIDER = {
     torch.float16: torch.float32,
@@ -60,9 +62,7 @@ def run_in_float(
     result = op(*map(up, args), **{name: up(value) for name, value in kwargs.items()})
     for tensor in written:
         if (computed := wide.get(id(tensor))) is not None:
-            (tensor if tensor.shape == computed.shape else tensor.resize_as_(computed)).copy_(
-                computed
-            )
+            store(tensor, computed)
     return down(result)
 
 
@@ -114,6 +114,7 @@ _SOFTMAXES = ("_softmax", "_log_softmax")
 
 ON_HOST: dict[str, Callable[..., Any]] = {
     **{f"aten::{name}.dtype": _with_out_dtype(name) for name in _PRODUCTS},
+    **{f"aten::{name}.dtype_out": with_outputs(_with_out_dtype(name), "out") for name in _PRODUCTS},
     **{
         f"aten::{name}_backward_data": _softmax_backward(f"{name}_backward_data")
         for name in _SOFTMAXES
