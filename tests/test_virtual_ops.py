@@ -14,10 +14,10 @@ PROBES = re.findall(r"^def probe_(\w+)", PROGRAM.read_text(), re.MULTILINE)
 # A few of each kind. `./dev test-ops` runs them all.
 OPINFO_SAMPLE = """
     abs add addmm arange argsort bmm cat clamp cumsum div.floor_rounding fft.rfft flip gather
-    index_add index_put ldexp linalg.lstsq linalg.vector_norm log_softmax masked_fill max.reduction_with_dim
-    mode native_layer_norm nn.functional.avg_pool3d nn.functional.batch_norm nn.functional.conv2d
-    nn.functional.cross_entropy nn.functional.embedding nn.functional.gelu nn.functional.rms_norm
-    nonzero remainder scatter_add sum topk unique var_mean where
+    index_add index_put ldexp linalg.lstsq linalg.vector_norm log_softmax masked_fill
+    max.reduction_with_dim mode native_layer_norm nn.functional.avg_pool3d nn.functional.batch_norm
+    nn.functional.conv2d nn.functional.cross_entropy nn.functional.embedding nn.functional.gelu
+    nn.functional.rms_norm nonzero remainder scatter_add sum topk unique var_mean where
 """.split()  # noqa: SIM905
 
 

@@ -37,7 +37,8 @@ def _factor(matrix: Tensor, *, pivot: bool = True, check_errors: bool = False) -
 def _decompose(matrix: Tensor, *, pivot: bool = True) -> Any:
     if pivot or matrix.dim() < 2:
         return aten.linalg_lu.default(matrix)
-    return torch.lu_unpack(*_factor(matrix, pivot=False)[:2], unpack_pivots=False)
+    packed, pivots, _ = _factor(matrix, pivot=False)
+    return torch.lu_unpack(packed, pivots, unpack_pivots=False)
 
 
 ON_HOST: dict[str, Callable[..., Any]] = {

@@ -43,7 +43,8 @@ class _Sequences:
         for rows, columns, attention in self._parts():
             if (grad_logsumexp := self.options.get("grad_logsumexp")) is not None:
                 attention.grad_logsumexp = grad_logsumexp[batch][:, :, rows]
-            parts = attention.backward(*(x[:, :, rows] for x in (grad, output, logsumexp[batch])))
+            given = grad[:, :, rows], output[:, :, rows], logsumexp[batch][:, :, rows]
+            parts = attention.backward(*given)
             for whole, part, stretch in zip(grads, parts, (rows, columns, columns), strict=True):
                 self.heads_first(whole)[:, :, stretch] = part
         return grads
@@ -59,7 +60,8 @@ class _Sequences:
             operands = query[:, :, rows], key[:, :, columns], value[:, :, columns]
             window = self._window(operands[0].size(2), operands[1].size(2))
             settings = self.dropout_p, self.is_causal, self.options.get("scale"), self.seed + number
-            yield rows, columns, Attention(*operands, window, *settings, aligns_ends=True)
+            arguments = *operands, window, *settings
+            yield rows, columns, Attention(*arguments, aligns_ends=True)
 
     def _window(self, rows: int, columns: int) -> Tensor | None:
         """A bias that hides what lies too far from the diagonal. A negative size is no limit."""
