@@ -144,6 +144,11 @@ def is_close(got, wanted):
     return bool(torch.isclose(got, wanted, rtol=0, atol=margin, equal_nan=True).all())
 
 
+def returns_unwritten(op):
+    by_name = "empty" in op.name or op.name.startswith("resize")  # older releases do not say
+    return getattr(op, "has_nondeterministic_output", by_name)
+
+
 def judge_sample(form, op, sample, dtype):
     """Returns what differs or None, and whether values were compared."""
     values = ([sample.input, *sample.args], sample.kwargs)
@@ -160,7 +165,7 @@ def judge_sample(form, op, sample, dtype):
         if attempt and dtype in HALVES:  # a GPU computes in float32, where the CPU may not
             wide = outcome(form, op, sample, tree_map(widened, copy_to("cpu", values)))
             references = [] if isinstance(wide, Exception) else [(wide, False)]
-        is_fixed = torch.equal(state, torch.get_rng_state()) and not op.has_nondeterministic_output
+        is_fixed = torch.equal(state, torch.get_rng_state()) and not returns_unwritten(op)
         for reference, is_typed in references:
             problem = difference(
                 actual, reference, compares_values=is_fixed, compares_types=is_typed
