@@ -180,7 +180,7 @@ def recorded(ranktape):
     return ranktape("record", "-o", "trace", "--", "true", expect=0).folder / "trace"
 
 
-@pytest.mark.parametrize("command", ["record", "sim", "generate", "shrink", "export"])
+@pytest.mark.parametrize("command", ["record", "sim", "generate", "shrink", "export", "report"])
 def test_no_command_writes_over_a_trace(ranktape, faulty, recorded, command):
     words = {
         "record": ["--", "true"],
