@@ -11,14 +11,13 @@ threaded_tests=(coordinator_test exploration_test progress_test record_hooks_tes
 export TSAN_OPTIONS=halt_on_error=1:die_after_fork=0${TSAN_OPTIONS:+:$TSAN_OPTIONS}
 export UBSAN_OPTIONS=print_stacktrace=1${UBSAN_OPTIONS:+:$UBSAN_OPTIONS}
 
-# run_under NAME FLAGS [TEST...]: all tests, if none is named.
+# run_under NAME FLAGS LINK_FLAGS [TEST...]: all tests, if none is named.
 run_under() {
-  local build=build/sanitize-$1 flags=$2 tests
-  shift 2
+  local build=build/sanitize-$1 flags=$2 link_flags=$3 tests
+  shift 3
   tests=("$@")
-  # The recorder is a preloaded library, so it must share the program's sanitizer runtime.
-  LDFLAGS="-shared-libsan -Wl,-rpath,$(clang++ -print-runtime-dir)" \
-    cmake --preset debug -B "$build" -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ \
+  cmake --preset debug -B "$build" -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ \
+    -DCMAKE_CXX_STANDARD_LIBRARIES="$link_flags" \
     -DCMAKE_CXX_FLAGS="$flags" -DCMAKE_CXX_FLAGS_DEBUG=-gline-tables-only \
     -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=20 \
     -DCMAKE_CXX_COMPILER_LAUNCHER="$PWD/tools/compile_batch.py" >/dev/null
@@ -31,10 +30,14 @@ run_under() {
 }
 
 # The mock libraries give CUDA's functions plain types, which the check of function types refuses.
+# The recorder is a library, so it must share the program's sanitizer runtime.
 under_address() {
-  run_under address "-fsanitize=address,undefined -fno-sanitize=function -fno-sanitize-recover=all" "$@"
+  run_under address "-fsanitize=address,undefined -fno-sanitize=function -fno-sanitize-recover=all" \
+    "-shared-libsan -Wl,-rpath,$(clang++ -print-runtime-dir)" "$@"
 }
-under_thread() { run_under thread -fsanitize=thread "${@:-${threaded_tests[@]}}"; }
+
+# Clang 14's shared runtime crashes at start-up, so here libraries take theirs from the program.
+under_thread() { run_under thread -fsanitize=thread -Wl,-z,undefs "${@:-${threaded_tests[@]}}"; }
 
 case ${1-} in
   address | thread) "under_$1" "${@:2}" ;;

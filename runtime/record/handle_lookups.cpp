@@ -14,7 +14,12 @@ namespace {
 using Lookup = void*(void*, const char*);
 
 // The sanitizers look symbols up before they are ready to check anything.
+#if __has_cpp_attribute(clang::disable_sanitizer_instrumentation)  // TSan also logs each entry
+#define RANKTAPE_UNCHECKED \
+  [[clang::disable_sanitizer_instrumentation, gnu::no_sanitize("address", "undefined")]]
+#else
 #define RANKTAPE_UNCHECKED [[gnu::no_sanitize("address", "thread", "undefined")]]
+#endif
 
 constinit Lookup* known_dlsym = nullptr;
 
