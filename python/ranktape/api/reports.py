@@ -81,7 +81,8 @@ _LISTS: dict[str, type[_FromJson]] = {"findings": Finding, "sites": Site, "parti
 
 
 def parse(kind: type[Record], json: Json) -> Record:
-    values = {each.name: json[each.name] for each in fields(kind) if each.name != "json"}
+    # A field with a default may be absent.
+    values = {each.name: json[each.name] for each in fields(kind) if each.name in json}
     for name in values.keys() & _LISTS.keys():
         values[name] = [parse(_LISTS[name], item) for item in values[name]]
     return kind(json, **values)
