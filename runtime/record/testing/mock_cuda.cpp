@@ -24,9 +24,10 @@ struct MockEvent {
 };
 
 std::mutex mutex;
-std::map<Handle, unsigned> stream_flags;
-std::map<Handle, MockEvent> events;
-std::set<Handle> capturing;
+// Never destroyed, since threads may call while the process exits.
+auto& stream_flags = *new std::map<Handle, unsigned>;
+auto& events = *new std::map<Handle, MockEvent>;
+auto& capturing = *new std::set<Handle>;
 bool is_device_held = false;
 int records = 0;
 std::atomic<int> queries = 0;

@@ -33,7 +33,8 @@ struct MockComm {
   int state = 0;
 };
 
-std::map<Handle, MockComm> comms;
+// Never destroyed, since threads may call while the process exits.
+auto& comms = *new std::map<Handle, MockComm>;
 bool reuses_handle = false;
 int depth = 0;
 int group_result = 0;
