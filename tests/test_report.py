@@ -192,6 +192,30 @@ def test_ranks_that_do_not_fold_get_elements_only_in_sight(view, tmp_path):
     assert is_chosen_in_sight(page)
 
 
+def test_calls_keep_their_numbers_where_earlier_ones_were_dropped(view, ranktape, program):
+    flags = ["--gpus", 3, "--max-size", "256K", "-o", "trace"]
+    run = ranktape("sim", *flags, "--", program("long_job"), 6000, 5990, expect=1)
+    page = view(run.folder / "trace")
+    assert "collective #5991" in page.text(".context")
+    assert arguments_in(page)["Collective"] == "#5991"
+    page.click("#chosen")
+    page.press("Home")
+    dropped = int(page.text("#chosen.gap b").removesuffix(" calls dropped"))
+    page.press("ArrowRight")
+    assert arguments_in(page)["Collective"] == f"#{dropped + 1}"
+
+
+def test_labels_and_a_frameworks_steps_are_shown(ranktape, validation, browser, tmp_path):
+    """views_test follows them from the tape to the page's data."""
+    html = ranktape("report", validation, "-o", "-", expect=0).stdout
+    html = html.replace('"label":""', '"label":"metric loss"').replace('"step":""', '"step":"fit"')
+    (tmp_path / "page.html").write_text(html)
+    browser.open(tmp_path / "page.html")
+    assert "metric loss" in browser.text("#chosen")
+    assert arguments_in(browser)["Carries"] == "metric loss"
+    assert browser.texts(".site .via").count("step fit") == 2
+
+
 def test_text_from_a_tape_stays_text(view, forked_jobs, tmp_path):
     jobs = forked_jobs("markup_jobs.py", ["record"], ["other_shape", "drift", "exception"])
     trace = shutil.copytree(jobs.run.folder / "trace", tmp_path / "<img src=x>{{text}}")

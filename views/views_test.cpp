@@ -198,6 +198,17 @@ TEST(Page, PastItsLimitItKeepsTheColumnsAroundTheFault) {
   EXPECT_THAT(data, ::testing::ContainsRegex(R"("first":8[0-9],"focus":\{"column":100,)"));
 }
 
+TEST(Page, HoldsLabelsAndAFrameworksSteps) {
+  TestJob job(2);
+  job.add(0, SpanBegin{job.trace.catalog.intern(Operation{
+                 "barrier", kDefaultGroup, {Function::barrier}, {}, {}, {}, {}, "loss"})});
+  Report report;
+  report.findings.push_back({.code = "deadlock", .sites = {{.ranks = {0}, .step = "fit"}}});
+  const std::string data = render_page_data(job.trace, report, {});
+  EXPECT_THAT(data, HasSubstr(R"("label":"loss")"));
+  EXPECT_THAT(data, HasSubstr(R"("step":"fit")"));
+}
+
 TEST(Escapes, TextStaysText) {
   EXPECT_EQ(markup_text("<a b=\"&\">\x1b\xff\n"), "&lt;a b=&quot;&amp;&quot;&gt;\\x1b\\xff\n");
   EXPECT_EQ(json_string("\"\\\n\x01"), R"("\"\\\n\\x01")");
