@@ -12,9 +12,6 @@
 namespace ranktape::cli {
 namespace {
 
-// More than `check` reads, since a page is also for browsing calls that are not at fault.
-constexpr std::uint64_t kWholeEvents = 8'000'000;
-
 std::string page_of(const std::vector<std::filesystem::path>& paths, const CheckOptions& rules,
                     bool is_whole) {
   const PageOptions options{name_paths(paths), trace_word(paths)};
@@ -22,7 +19,8 @@ std::string page_of(const std::vector<std::filesystem::path>& paths, const Check
     const Trace trace = open_evidence(paths);
     return render_page(trace, check_trace(trace, rules), options);
   }
-  LongCheck check({.whole = kWholeEvents});
+  // As much as an error gets, since a page is also for browsing calls that are not at fault.
+  LongCheck check({.whole = CheckBudget{}.explanation});
   const Report report = check.run(find_tapes(paths), rules);
   return render_page(check.trace(), report, options);
 }

@@ -173,11 +173,20 @@ class Folder {
     kind.disagrees = has_findings_ && place.match != Pairing::kUnmatched &&
                      pairing_.matches()[place.match].disagrees;
     add(row, kind, place.number, history.at(call.index).time_us, place.match);
+    // Routing to experts gives each rank splits of its own.
+    const bool is_uneven = call.operation != nullptr && !(call.operation->send_counts.empty() &&
+                                                          call.operation->receive_counts.empty());
+    if (is_uneven && finding < 0 && !kind.disagrees) {
+      kind.form = intern_form(
+          {.name = call.name, .signature = call.signature, .label = call.operation->label});
+      row.cells.back().likeness = kinds_(kind);
+    }
   }
 
   void add(Row& row, const CellKind& kind, std::uint64_t number, std::uint64_t time_us,
            std::uint32_t match = Pairing::kUnmatched) {
-    row.cells.push_back({static_cast<std::uint32_t>(kinds_(kind)), 0, number, time_us});
+    const std::uint32_t index = kinds_(kind);
+    row.cells.push_back({index, index, 0, number, time_us});
     row.matches.push_back(match);
   }
 
@@ -245,14 +254,14 @@ class Folder {
 
   std::size_t lane_for(Row& row, bool is_blamed) {
     std::uint64_t hash = 0;
-    for (const Cell& cell : row.cells) hash = hash_of(hash, cell.kind, cell.number);
+    for (const Cell& cell : row.cells) hash = hash_of(hash, cell.likeness, cell.number);
     std::vector<std::size_t>& candidates = by_hash_[hash];
     for (const std::size_t index : candidates) {
       const Lane& lane = made_.lanes[index];
       if (lane.is_culprit == is_blamed && agrees_on_groups(index, row) &&
           std::equal(lane.cells.begin(), lane.cells.end(), row.cells.begin(), row.cells.end(),
                      [](const Cell& one, const Cell& other) {
-                       return one.kind == other.kind && one.number == other.number;
+                       return one.likeness == other.likeness && one.number == other.number;
                      })) {
         return index;
       }
@@ -319,7 +328,8 @@ class Folder {
           lane.ranks.push_back(rank);
       }
       if (lane.ranks.empty()) continue;
-      lane.cells.push_back({static_cast<std::uint32_t>(kinds_(end)), made_.focus_column});
+      lane.cells.push_back(
+          {.kind = static_cast<std::uint32_t>(kinds_(end)), .column = made_.focus_column});
       made_.lanes.insert(is_blamed ? made_.lanes.begin() : made_.lanes.end(), std::move(lane));
       made_.focus_lane += is_blamed ? 1 : 0;
     }

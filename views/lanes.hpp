@@ -2,7 +2,8 @@
 // column.
 //
 // Ranks of a mesh do the same on different groups, peers and GPUs. So a cell names those by a slot,
-// and each rank of a lane says what its slots hold. The fold loses only the other ranks' times.
+// and each rank of a lane says what its slots hold. The fold loses only the other ranks' times,
+// and the sizes of their uneven splits where no finding is about them.
 #pragma once
 
 #include <cstdint>
@@ -33,6 +34,7 @@ struct CellKind {
 
 struct Cell {
   std::uint32_t kind = 0;
+  std::uint32_t likeness = 0;  // the kind by which it folds
   std::uint32_t column = 0;
   std::uint64_t number = 0;   // of the collective in its group, or of the step; 0 if it has none
   std::uint64_t time_us = 0;  // on the lane's first rank; 0 if not known

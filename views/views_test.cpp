@@ -116,6 +116,20 @@ TEST(Lanes, ARingFoldsThoughTheRootIsSomeRanksNeighbour) {
   EXPECT_EQ(lanes_of(Seen(job.trace).evidence, {}).lanes.size(), 1U);
 }
 
+TEST(Lanes, UnevenSplitsFoldUnlessTheyAreAtFault) {
+  const auto folds_of = [](std::int64_t expected) {
+    TestJob job(2);
+    job.enter({0},
+              {.function = Function::all_to_all, .send_counts = {1, 3}, .receive_counts = {1, 2}});
+    job.enter(
+        {1},
+        {.function = Function::all_to_all, .send_counts = {2, 2}, .receive_counts = {expected, 2}});
+    return Seen(job.trace).folds().size();
+  };
+  EXPECT_EQ(folds_of(3), 1U);
+  EXPECT_EQ(folds_of(4), 2U);
+}
+
 TEST(Lanes, PairedCallsShareAColumn) {
   TestJob job(3);
   job.finish({0}, {.function = Function::send, .peer = 1});

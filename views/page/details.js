@@ -8,6 +8,10 @@ function argumentsOf(grid, lane, member, cell) {
   const isMessage = form.function === "send" || form.function === "recv";
   const peer = member?.peers[cell.peer];
   const seconds = cell.timeUs !== null && (cell.timeUs / 1e6).toFixed(6);
+  // Ranks share a lane whatever their splits, which are those of its first.
+  const isUneven = (form.sendCounts || form.receiveCounts) && cell.finding < 0 && !cell.disagrees;
+  const sizes = (text) =>
+    text && isUneven && lane.size > 1 ? `${text} on rank ${lane.members[0].rank}` : text;
   return [
     [cell.sort === "call" ? "Carries" : "Detail", form.label],
     ["Purpose", cell.sort === "call" && stack.purpose],
@@ -18,10 +22,10 @@ function argumentsOf(grid, lane, member, cell) {
     ["Elements", form.count],
     ["Dtype", form.type],
     ["Reduction", form.reduction],
-    ["Inputs", form.inputs.join("\n")],
-    ["Outputs", form.outputs.join("\n")],
-    ["Sends", form.sendCounts],
-    ["Receives", form.receiveCounts],
+    ["Inputs", sizes(form.inputs.join("\n"))],
+    ["Outputs", sizes(form.outputs.join("\n"))],
+    ["Sends", sizes(form.sendCounts)],
+    ["Receives", sizes(form.receiveCounts)],
     ["Device", member?.devices[cell.device]],
     ["Message", cell.sort === "end" && member?.lastWords],
     ["Time", seconds && `${seconds} s after the first call, on rank ${lane.members[0].rank}`],

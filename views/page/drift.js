@@ -58,6 +58,6 @@ function drawDrift({ charts, agreeing, differing }) {
   const summary = differing
     ? `${many ? `Of ${sets} of replicas, ${differing} came to differ. ` : ""}` +
       "Within a column, ranks with one letter hold the same parameters."
-    : `The replicas agreed in every sample${many ? `, in all ${sets}` : ""}.`;
+    : `The replicas agreed in every sample that was read${many ? `, in all ${sets}` : ""}.`;
   return section("drift", "Drift by step", summary, charts.map(drawDriftChart));
 }

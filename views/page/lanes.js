@@ -67,7 +67,10 @@ class LanesView {
   summary() {
     const { lanes, first, last, columns } = this.grid;
     const folded = `${countOf(this.job.ranks, "rank")} in ${countOf(lanes.length, "lane")}`;
-    const text = `${folded}. Ranks that did the same share a lane, and paired calls a column.`;
+    let text = `${folded}. Ranks that did the same share a lane, and paired calls a column.`;
+    if (this.grid.kinds.some(({ sort }) => sort === "gap")) {
+      text += " Hatched cells stand for calls that are not shown.";
+    }
     if (last - first + 1 === columns) return text;
     const kept = `${numeral(first + 1)} to ${numeral(last + 1)} of ${numeral(columns)}`;
     return `${text} To stay small, this page holds columns ${kept}; ranktape show has the rest.`;
