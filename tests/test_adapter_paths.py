@@ -4,7 +4,7 @@ import pytest
 from adapter_tapes import kinds, of_kind, tapes_by_rank
 
 # The interposer's, whose number and order depend on when PyTorch's watchdog and caches act.
-TIMED = {"EventRecord", "EventDestroy", "StreamWait", "QueryDone", "Copy", "Free"}
+TIMED = {"EventRecord", "EventDestroy", "StreamWait", "QueryDone", "Synchronize", "Copy", "Free"}
 # Drawn anew by each run.
 DRAWN = {"tape", "index", "thread", "time_us", "key", "rendezvous", "gpu"}
 DRAWN |= {"send_address", "receive_address"}
@@ -24,7 +24,7 @@ def tapes(ranktape, job_python, programs, events):
 
 def essence(tape):
     """Each thread's events, with places in the story for indexes, and offsets for addresses."""
-    threads, places, allocations, completions = {}, {}, [], []
+    threads, places, allocations, completions, latest = {}, {}, [], [], {}
 
     def relative(region):
         address = region["address"]
@@ -32,16 +32,18 @@ def essence(tape):
         return region | {"address": address - start}
 
     for event in tape:
-        if event["event"] in TIMED:
+        kind = event["event"]
+        before, latest[event["thread"]] = latest.get(event["thread"]), kind
+        if kind in TIMED or (kind == "Return" and before in TIMED):
             continue
         fields = {name: value for name, value in event.items() if name not in DRAWN}
         for name in fields.keys() & {"call", "sample"}:
             fields[name] = places[fields[name]]
-        if event["event"] == "Access":
+        if kind == "Access":
             allocations += [(a["address"], a["address"] + a["bytes"]) for a in event["allocations"]]
             for name in ("regions", "allocations"):
                 fields[name] = list(map(relative, event[name]))
-        if event["event"] == "Complete":  # polls find these sooner or later
+        if kind == "Complete":  # polls find these sooner or later
             completions.append((fields["call"], fields["source"]))
         else:
             story = threads.setdefault(event["thread"], [])

@@ -86,6 +86,9 @@ def run_rank(rank):
     torch.manual_seed(0)
     store = f"file://{os.getcwd()}/store"
     dist.init_process_group("cpu:gloo,cuda:nccl", store, rank=rank, world_size=2)
+    # Older releases refuse this call on a group with two backends.
+    only_gloo = dist.new_group(backend="gloo")
+    dist.monitored_barrier = functools.partial(dist.monitored_barrier, only_gloo)
     accesses()
     adapter_operations.collectives(rank)
     adapter_operations.messages(rank)

@@ -37,7 +37,8 @@ def watch(model: Replicated) -> None:
 
 
 def watched() -> list[Replicated]:
-    return list(_models.values())
+    # Not values(), whose guard against removals is slow for something that each step calls thrice.
+    return [model for held in _models.valuerefs() if (model := held()) is not None]
 
 
 def retire(model: Replicated) -> None:
