@@ -18,8 +18,6 @@ HWY_BEFORE_NAMESPACE();
 namespace ranktape::kernels::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
 template <Operator kOp, class T>
 HWY_INLINE T apply(T left, T right) {
   using Value = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
@@ -38,6 +36,8 @@ HWY_INLINE T apply(T left, T right) {
 }
 
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+namespace hn = hwy::HWY_NAMESPACE;
+
 // These processors convert float16 themselves. Returns how many elements were done.
 template <Operator kOp>
 HWY_INLINE std::size_t step_halves(const std::byte* left, const std::byte* right, std::byte* result,

@@ -5,9 +5,9 @@
 
 #include <bit>
 #include <cmath>
-#include <cstring>
 #include <limits>
 #include <random>
+#include <string>
 #include <vector>
 
 #include "kernels/reduce_targets.hpp"
@@ -118,11 +118,11 @@ TEST(Reduce, EveryProcessorGivesTheSameBits) {
               &input[1], &input[kBytes + 1], reinterpret_cast<std::byte*>(result.data()),
               result.size());
           for (T& each : result) each = std::isnan(float(each)) ? T(1.0F) : each;
-          return result;
+          return std::string(reinterpret_cast<const char*>(result.data()), kBytes);
         };
-        const std::vector<T> expected = result_on(targets.back());
+        const std::string expected = result_on(targets.back());
         for (const ReduceTarget& target : targets) {
-          EXPECT_EQ(std::memcmp(result_on(target).data(), expected.data(), kBytes), 0)
+          EXPECT_TRUE(result_on(target) == expected)
               << target.name << ", type " << type << ", operator " << static_cast<int>(op);
         }
       });

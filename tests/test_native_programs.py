@@ -115,8 +115,7 @@ def test_32_ranks_fit_a_containers_shared_memory(run, ranktape_path, program, ch
 @pytest.mark.parametrize("scenario", CORRECT_GRAPHS)
 def test_correct_graphs_and_pools_are_clean_under_other_schedules(sim, ranktape, program, scenario):
     run = sim(program("native_graphs"), scenario, expect=0)
-    if scenario not in ("messages", "pooled_free"):  # one thread's launches may block it (M18)
-        ranktape("replay", run.folder / "trace", "--schedules", 50, expect=0)
+    ranktape("replay", run.folder / "trace", "--schedules", 50, expect=0)
 
 
 def test_c7_each_launch_makes_the_calls_and_a_capture_makes_none(sim, program, events):

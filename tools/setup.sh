@@ -14,10 +14,10 @@ build_packages=(ca-certificates ccache cmake g++ libbenchmark-dev libcli11-dev
 lint_packages=(clang-format clang-tidy git)
 # shellcheck disable=SC2034
 fuzz_packages=(clang libclang-rt-dev)
-# For the tests of the HTML page. Ubuntu has Chromium only as a snap; they use any that is installed.
-test_packages=()
+# Chromium is for the HTML page. Ubuntu has it only as a snap; the tests use any that is installed.
+test_packages=(openmpi-bin)
 # shellcheck disable=SC2034
-if grep -qsx ID=debian /etc/os-release; then test_packages=(chromium-headless-shell); fi
+if grep -qsx ID=debian /etc/os-release; then test_packages+=(chromium-headless-shell); fi
 
 # Names are spelled as in their .dist-info folders.
 venv_wheels=(torch==2.16.0 numpy==2.4.6 pytest==9.2.0 pytest_xdist==3.9.0 ruff==0.17.8 mypy==2.5.0

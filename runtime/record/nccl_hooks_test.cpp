@@ -161,8 +161,8 @@ TEST(NcclHooks, I4WithoutASharedRuntimeTheTapeSaysWhatItLacks) {
   EXPECT_EQ(record_unchanged("./without_runtime").lines(),
             (Lines{"create c1 rank 1 of 2 device -1", kReturn, "stream s1 legacy device 3",
                    "send 5 int8 peer 0 c1 s1",
-                   "unmodelled: CUDA calls, as the program has no shared CUDA runtime "
-                   "(link it with `nvcc -cudart shared`)"}));
+                   ("unmodelled: CUDA calls, as the program has no shared CUDA runtime "
+                    "(link it with `nvcc -cudart shared`)")}));
 }
 
 TEST(Completion, C1WorkInProgressIsMarkedOnlyOnceItIsInItsStream) {
