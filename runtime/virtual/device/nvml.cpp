@@ -161,7 +161,8 @@ RANKTAPE_DEVICE_API int nvmlSystemGetDriverVersion(char* text, unsigned size) {
 }
 
 // The names that nvml.h gave these in other releases.
-#define ALIAS(name, target) RANKTAPE_DEVICE_API [[gnu::alias(#target)]] decltype(target) name;
+#define ALIAS(name, target) \
+  RANKTAPE_DEVICE_API __attribute__((alias(#target))) decltype(target) name;
 ALIAS(nvmlDeviceGetCount, nvmlDeviceGetCount_v2)
 ALIAS(nvmlDeviceGetHandleByIndex, nvmlDeviceGetHandleByIndex_v2)
 ALIAS(nvmlDeviceGetComputeRunningProcesses_v2, nvmlDeviceGetComputeRunningProcesses)

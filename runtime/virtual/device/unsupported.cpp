@@ -25,8 +25,8 @@ cudaError_t refuse_by_name(const char* name) {
 
 // No argument is read, so one definition serves every version's signature. It is weak, and so gives
 // way to a function that is modelled.
-#define REFUSE(symbol, name)                                                        \
-  RANKTAPE_DEVICE_API [[gnu::weak]] cudaError_t refuse_##symbol() __asm__(#symbol); \
+#define REFUSE(symbol, name)                                                                \
+  RANKTAPE_DEVICE_API __attribute__((weak)) cudaError_t refuse_##symbol() __asm__(#symbol); \
   cudaError_t refuse_##symbol() { return refuse_by_name(#name); }
 
 // The build lists them, from the headers of CUDA 12 and 13.
