@@ -13,7 +13,6 @@
 #include <cstdio>
 #include <cstring>
 #include <system_error>
-#include <tuple>
 #include <utility>
 
 namespace ranktape {
@@ -35,13 +34,15 @@ std::uint64_t inode_of(int file) {
   return fstat(file, &status) == 0 ? status.st_ino : 0;
 }
 
-// Pages that a write brings in come in large pieces, and cost a third of what a fault for each
-// does. If this fails, the faults do the work.
-void bring_in(int file, std::size_t offset, std::size_t bytes) {
-  static std::array<char, kGrowthBytesMax>
-      zeros;  // not const, which would store them in the binary
-  std::ignore =
-      pwrite(file, zeros.data(), std::min(bytes, zeros.size()), static_cast<off_t>(offset));
+// Pages that a write brings in come several at once, and cost less than a fault for each. Larger
+// pieces would come from memory that a virtual machine has yet to get from its host.
+// If this fails, the faults do the work.
+void bring_in(int file, std::size_t begin, std::size_t end) {
+  static std::array<char, std::size_t{32} << 10U> zeros;  // if const, the binary would hold them
+  for (std::size_t at = begin; at < end; at += zeros.size()) {
+    const std::size_t bytes = std::min(end - at, zeros.size());
+    if (pwrite(file, zeros.data(), bytes, static_cast<off_t>(at)) < 0) return;
+  }
 }
 
 }  // namespace
@@ -105,7 +106,7 @@ void MappedSegment::reserve(std::size_t bytes) {
                             static_cast<off_t>(target - reserved_));
   }
   if (error != 0) fail(error, "cannot grow " + path_);
-  if (growth == kGrowthBytesMax) bring_in(file_, reserved_, target - reserved_);
+  if (growth == kGrowthBytesMax) bring_in(file_, reserved_, target);
   reserved_ = target;
 }
 
