@@ -19,8 +19,7 @@ foreach(library nccl cudart)
 endforeach()
 add_executable(interposer_benchmark interposer_benchmark.cpp)
 target_include_directories(interposer_benchmark PRIVATE ${PROJECT_SOURCE_DIR})
-target_compile_definitions(interposer_benchmark PRIVATE NULL_NCCL="$<TARGET_FILE:null_nccl>"
-                                                        NULL_CUDART="$<TARGET_FILE:null_cudart>")
+target_compile_definitions(interposer_benchmark PRIVATE NULL_CUDART="$<TARGET_FILE:null_cudart>")
 target_link_options(interposer_benchmark PRIVATE LINKER:--no-as-needed)
 target_link_libraries(interposer_benchmark PRIVATE ranktape_record null_nccl nvidia_headers
                                                    benchmark::benchmark ${CMAKE_DL_LIBS})

@@ -13,6 +13,8 @@
 #include "scratch_folder.hpp"
 #include "traces/environment.hpp"
 
+extern "C" decltype(ncclAllReduce) bare_all_reduce;
+
 namespace ranktape {
 namespace {
 
@@ -55,11 +57,9 @@ bool add_all() {
   std::thread([] {}).join();  // glibc's locks cost less in a process that never had a second thread
   // Without a CUDA runtime, the recorder cannot follow a communicator's calls to their end.
   ncclComm_t untracked = new_communicator();
-  void* nccl = dlopen(NULL_NCCL, RTLD_NOW | RTLD_NOLOAD);
-  if (nccl == nullptr || dlopen(NULL_CUDART, RTLD_NOW | RTLD_GLOBAL) == nullptr) return false;
+  if (dlopen(NULL_CUDART, RTLD_NOW | RTLD_GLOBAL) == nullptr) return false;
   ncclComm_t tracked = new_communicator();
-  auto* bare = reinterpret_cast<decltype(&ncclAllReduce)>(dlsym(nccl, "ncclAllReduce"));
-  add("nccl_call/bare", {.all_reduce = bare, .comm = untracked});
+  add("nccl_call/bare", {.all_reduce = bare_all_reduce, .comm = untracked});
   add("nccl_call/recorded", {.comm = untracked});
   add("nccl_call/with_caller", {.comm = untracked, .has_stacks = true});
   add("nccl_call/with_completion", {.comm = tracked});
