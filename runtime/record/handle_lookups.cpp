@@ -16,7 +16,7 @@ using Lookup = void*(void*, const char*);
 // The sanitizers look symbols up before they are ready to check anything.
 #if __has_cpp_attribute(clang::disable_sanitizer_instrumentation)  // TSan also logs each entry
 #define RANKTAPE_UNCHECKED \
-  [[clang::disable_sanitizer_instrumentation, gnu::no_sanitize("address", "undefined")]]
+  [[clang::disable_sanitizer_instrumentation, clang::no_sanitize("address", "undefined")]]
 #else
 #define RANKTAPE_UNCHECKED [[gnu::no_sanitize("address", "thread", "undefined")]]
 #endif

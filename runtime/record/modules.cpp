@@ -8,13 +8,25 @@
 namespace ranktape::hooks {
 namespace {
 
+// Not memmem: a job built with AddressSanitizer checks that, and would abort at the padding between
+// its constants.
+__attribute__((no_sanitize("address"))) bool contains(const char* bytes, std::size_t size,
+                                                      const char* text, std::size_t length) {
+  for (std::size_t start = 0; start + length <= size; ++start) {
+    std::size_t same = 0;
+    while (same < length && bytes[start + same] == text[same]) ++same;
+    if (same == length) return true;
+  }
+  return false;
+}
+
 // Stripping takes the runtime's symbols, but not its texts.
 int has_runtime_text(dl_phdr_info* info, std::size_t /*size*/, void* found) {
   constexpr std::string_view kText = "CUDA driver version is insufficient for CUDA runtime version";
   for (const auto& segment : std::span(info->dlpi_phdr, info->dlpi_phnum)) {
     if (segment.p_type != PT_LOAD || (segment.p_flags & (PF_R | PF_W)) != PF_R) continue;
-    const auto* start = reinterpret_cast<const void*>(info->dlpi_addr + segment.p_vaddr);
-    if (memmem(start, segment.p_filesz, kText.data(), kText.size()) != nullptr) {
+    const auto* start = reinterpret_cast<const char*>(info->dlpi_addr + segment.p_vaddr);
+    if (contains(start, segment.p_filesz, kText.data(), kText.size())) {
       *static_cast<bool*>(found) = true;
       break;
     }
