@@ -1,3 +1,4 @@
+#include <functional>
 #include <sstream>
 
 #include "check/test_job.hpp"
@@ -100,6 +101,38 @@ TEST(Timeline, KeepsTheOddRankInView) {
   const std::string timeline = render_timeline(job.trace, {});
   EXPECT_THAT(timeline, HasSubstr("float32[777]"));
   EXPECT_LE(std::count(timeline.begin(), timeline.end(), '\n'), 60) << timeline;
+}
+
+// Four rows of two ranks, and two columns of four.
+constexpr std::uint32_t kFirstRow = 2;
+constexpr std::uint32_t kFirstColumn = 6;
+
+std::string timeline_of_mesh(const std::function<void(Op&)>& change_last_rank) {
+  TestJob job(8);
+  for (const std::int32_t rank : job.all) {
+    const std::int32_t side = rank % 2;
+    job.join(rank, kFirstRow + rank / 2, {rank - side, rank - side + 1});
+    job.join(rank, kFirstColumn + side, {side, side + 2, side + 4, side + 6});
+    for (int step = 0; step < 40; ++step) {
+      Op in_row{.group = kFirstRow + rank / 2};
+      if (rank == 7 && step == 20) change_last_rank(in_row);
+      job.finish({rank}, in_row);
+      job.finish({rank},
+                 {.function = Function::broadcast, .group = kFirstColumn + side, .peer = 0});
+    }
+  }
+  return render_timeline(job.trace, {});
+}
+
+TEST(Timeline, MarksOnlyTheRowsWhereAMeshDisagrees) {
+  EXPECT_THAT(timeline_of_mesh([](Op&) {}), Not(HasSubstr("!")));
+  for (const std::string& timeline :
+       {timeline_of_mesh([](Op& op) { op.shape = {777}; }),
+        timeline_of_mesh([](Op& op) { op.group = kFirstColumn + 1; })}) {
+    EXPECT_EQ(std::ranges::count(timeline, '!'), 1) << timeline;
+    EXPECT_THAT(timeline, HasSubstr("!  41"));
+    EXPECT_THAT(timeline, HasSubstr("rank 7"));
+  }
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "check/blame.hpp"
 #include "check/evidence.hpp"
@@ -16,13 +17,36 @@ namespace {
 constexpr std::size_t kContextRows = 8;
 constexpr std::size_t kColumnsMax = 4;
 
+struct Cell {
+  std::string text;
+  std::size_t action = 0;          // a hash of all but who takes part
+  const Ranks* members = nullptr;  // one list for each group or communicator; null if unknown
+
+  bool operator==(const Cell& other) const { return text == other.text; }
+};
+
 struct Column {
   std::int32_t rank = 0;
-  std::vector<std::string> calls;
+  std::vector<Cell> calls;
   std::string ending;
 };
 
-std::string cell_of(const Catalog& catalog, const CallView& call) {
+// As on a mesh, groups that share no rank agree if each makes the same call.
+bool agree(const std::vector<Cell>& cells) {
+  if (std::ranges::adjacent_find(cells, std::not_equal_to()) == cells.end()) return true;
+  std::set<const Ranks*> groups;
+  Ranks ranks;
+  for (const Cell& cell : cells) {
+    if (cell.members == nullptr || cell.action != cells.front().action) return false;
+    if (groups.insert(cell.members).second) {
+      ranks.insert(ranks.end(), cell.members->begin(), cell.members->end());
+    }
+  }
+  std::ranges::sort(ranks);
+  return std::ranges::adjacent_find(ranks) == ranks.end();
+}
+
+std::string text_of(const Catalog& catalog, const CallView& call) {
   const Signature& signature = call.signature;
   std::string text = call.name.empty() ? "(no entry)" : call.name;
   if (signature.type != DataType::unknown) {
@@ -47,7 +71,29 @@ std::string cell_of(const Catalog& catalog, const CallView& call) {
   return location.empty() ? text : text + " " + location;
 }
 
-std::vector<Column> columns_of(const Evidence& evidence, const Ranks& wanted) {
+Cell cell_of(const Catalog& catalog, CallView call) {
+  Cell cell{text_of(catalog, call)};
+  if (call.group != nullptr) cell.members = &call.group->definition->members;
+  call.group = nullptr;
+  call.global_peer = call.signature.peer;
+  cell.action = std::hash<std::string>{}(text_of(catalog, call));
+  return cell;
+}
+
+using Communicators = std::map<std::uint32_t, Ranks>;
+
+const Ranks& members_of(const Evidence& evidence, std::uint32_t communicator,
+                        Communicators& known) {
+  const auto [entry, is_new] = known.try_emplace(communicator);
+  if (!is_new) return entry->second;
+  for (const Party& party : evidence.machine.members(communicator)) {
+    if (const std::int32_t rank = evidence.rank_of(party); rank >= 0) entry->second.push_back(rank);
+  }
+  return entry->second;
+}
+
+std::vector<Column> columns_of(const Evidence& evidence, const Ranks& wanted,
+                               Communicators& communicators) {
   std::map<std::int32_t, Column> by_rank;
   for (const std::int32_t rank : evidence.job.recorded_ranks()) {
     if (wanted.empty() || std::binary_search(wanted.begin(), wanted.end(), rank)) {
@@ -63,11 +109,14 @@ std::vector<Column> columns_of(const Evidence& evidence, const Ranks& wanted) {
       const CallView call = evidence.view({history.id, index});
       const auto column = by_rank.find(call.rank);
       if (column == by_rank.end()) continue;
-      std::string cell = cell_of(evidence.catalog, call);
+      Cell cell = cell_of(evidence.catalog, call);
       const auto placement =
           bare ? evidence.machine.placement(history.id, bare->comm) : std::nullopt;
-      if (placement && placement->communicator > 0)
-        cell += fmt::format(" comm={}", placement->communicator);
+      if (placement) {
+        cell.members = &members_of(evidence, placement->communicator, communicators);
+        if (placement->communicator > 0)
+          cell.text += fmt::format(" comm={}", placement->communicator);
+      }
       column->second.calls.push_back(std::move(cell));
     }
   }
@@ -83,11 +132,15 @@ Ranks hide_late_differences(std::vector<Faction<Column>>& factions) {
   const auto largest = std::max_element(
       factions.begin(), factions.end(),
       [](const auto& one, const auto& other) { return one.ranks.size() < other.ranks.size(); });
-  const std::vector<std::string>& usual = largest->first().calls;
+  const std::vector<Cell>& usual = largest->first().calls;
+  const auto is_alike = [](const Cell& one, const Cell& other) {
+    return one == other || agree({one, other});
+  };
   std::vector<std::pair<std::ptrdiff_t, std::size_t>> order;  // calls in common, and the faction
   for (auto faction = factions.begin(); faction != factions.end(); ++faction) {
-    const std::vector<std::string>& own = faction->first().calls;
-    const auto parting = std::mismatch(own.begin(), own.end(), usual.begin(), usual.end()).first;
+    const std::vector<Cell>& own = faction->first().calls;
+    const auto parting =
+        std::mismatch(own.begin(), own.end(), usual.begin(), usual.end(), is_alike).first;
     order.emplace_back(faction == largest ? -1 : parting - own.begin(), order.size());
   }
   std::sort(order.begin(), order.end());
@@ -102,10 +155,11 @@ Ranks hide_late_differences(std::vector<Faction<Column>>& factions) {
 }
 
 std::string render_job(const Evidence& evidence, const TimelineOptions& options) {
-  auto factions =
-      factions_of(columns_of(evidence, options.ranks), [](const Column& one, const Column& other) {
-        return one.ending == other.ending && one.calls == other.calls;
-      });
+  Communicators communicators;
+  auto factions = factions_of(columns_of(evidence, options.ranks, communicators),
+                              [](const Column& one, const Column& other) {
+                                return one.ending == other.ending && one.calls == other.calls;
+                              });
   if (factions.empty()) return "none of those ranks left a tape\n";
   const bool shows_every_rank = options.shows_all || !options.ranks.empty();
   const Ranks hidden = shows_every_rank ? Ranks{} : hide_late_differences(factions);
@@ -117,21 +171,18 @@ std::string render_job(const Evidence& evidence, const TimelineOptions& options)
     length = std::max(length, faction.first().calls.size());
   }
   const auto cells_at = [&](std::size_t row) {
-    std::vector<std::string> cells;
+    std::vector<Cell> cells;
     for (const auto& faction : factions) {
       const Column& column = faction.first();
       if (row < column.calls.size()) {
         cells.push_back(column.calls[row]);
       } else {
-        cells.push_back(row == column.calls.size() ? column.ending : "");
+        cells.push_back({row == column.calls.size() ? column.ending : ""});
       }
     }
     return cells;
   };
-  const auto differs = [&](std::size_t row) {
-    const std::vector<std::string> cells = cells_at(row);
-    return std::adjacent_find(cells.begin(), cells.end(), std::not_equal_to()) != cells.end();
-  };
+  const auto differs = [&](std::size_t row) { return !agree(cells_at(row)); };
   std::size_t first_difference = 0;
   while (first_difference < length && !differs(first_difference)) ++first_difference;
 
@@ -143,9 +194,9 @@ std::string render_job(const Evidence& evidence, const TimelineOptions& options)
       return row + kContextRows >= mark && row <= mark + kContextRows;
     };
     if (options.shows_all || is_near(0) || is_near(first_difference) || is_near(length)) {
-      std::vector<std::string>& cells = rows.emplace_back(cells_at(row));
-      cells.insert(cells.begin(), {differs(row) ? "!" : "",
-                                   row < length ? std::to_string(dropped + row + 1) : ""});
+      rows.push_back(
+          {differs(row) ? "!" : "", row < length ? std::to_string(dropped + row + 1) : ""});
+      for (Cell& cell : cells_at(row)) rows.back().push_back(std::move(cell.text));
     } else {
       if (rows.back()[1] != "...") rows.push_back({"", "..."});
       ++hidden_rows;
