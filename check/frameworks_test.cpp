@@ -111,8 +111,8 @@ TEST(Steps, NameWhatOneRankDidAfterTheOthersHadLeft) {
 TEST(FrameworkRaces, AreTheFrameworksIfItLeftWorkOnAStreamOfItsOwn) {
   constexpr StreamId kDefault = 8;
   constexpr StreamId kSide = 9;
-  const auto severity = [](StreamId first_stream, const std::vector<Level>& first,
-                           StreamId second_stream, const std::vector<Level>& second) {
+  const auto finding = [](StreamId first_stream, const std::vector<Level>& first,
+                          StreamId second_stream, const std::vector<Level>& second) {
     NativeJob job(2);
     for (const std::int32_t rank : {0, 1}) job.all_reduce(rank, 1, 1, 4 * kBufferBytes);
     job.add(0, StreamCreate{.stream = kDefault, .kind = StreamKind::legacy});
@@ -121,7 +121,11 @@ TEST(FrameworkRaces, AreTheFrameworksIfItLeftWorkOnAStreamOfItsOwn) {
     job.add(0, Access{first_stream, {}, {region}, {}, stack_of(job.trace.catalog, first)});
     job.add(0, Access{second_stream, {}, {region}, {}, stack_of(job.trace.catalog, second)});
     job.finish();
-    return job.check().findings.at(0).severity;
+    return job.check().findings.at(0);
+  };
+  const auto severity = [&](StreamId first_stream, const std::vector<Level>& first,
+                            StreamId second_stream, const std::vector<Level>& second) {
+    return finding(first_stream, first, second_stream, second).severity;
   };
   const Level wraps{"_sync_module_states", 1, "torch"};
   const std::vector<Level> hook{{"fit", 2}, {"user_step"}};
@@ -132,6 +136,16 @@ TEST(FrameworkRaces, AreTheFrameworksIfItLeftWorkOnAStreamOfItsOwn) {
   EXPECT_EQ(severity(kSide, {{"forward"}}, kDefault, {}), Severity::error);
   EXPECT_EQ(severity(kSide, {wraps}, kDefault, {}), Severity::error);
   EXPECT_EQ(severity(kSide, hook, kDefault, {{"fit", 3}}), Severity::error);
+
+  // DDP's own accesses on both sides, and a model that the user's hook has just made.
+  const Level builds{"__init__", 1, "torch/nn/parallel"};
+  const Level syncs{"_sync_buffers", 1, "torch/nn/parallel"};
+  EXPECT_THAT(finding(kSide, {{"fit"}, builds, wraps}, kDefault, {{"fit", 2}, syncs}).message,
+              HasSubstr("inside speedy,"));
+  EXPECT_THAT(finding(kDefault, hook, kSide, {{"fit"}, builds, wraps}).message,
+              HasSubstr("inside speedy,"));
+  EXPECT_EQ(severity(kSide, {builds, wraps}, kDefault, {syncs}), Severity::error);
+  EXPECT_EQ(severity(kDefault, {}, kSide, {builds, wraps}), Severity::error);
 }
 
 }  // namespace

@@ -184,18 +184,25 @@ std::string library_of(const Evidence& evidence, const Race& race) {
   const Ref<Stack> first = view_access(evidence, {race.process, race.first.event}).stack;
   const Ref<Stack> second = view_access(evidence, {race.process, race.second.event}).stack;
   const auto package = [](const std::string& name) { return name.substr(0, name.find('.')); };
+  const History& history = evidence.histories[race.process];
+  // DDP is built on whichever stream its caller chose, and that caller owes the waits before and
+  // after. Lightning makes neither.
+  const auto wraps_aside = [&](Ref<Stack> stack, const Race::Side& own, const Race::Side& other) {
+    return purpose_of(catalog, stack) == Purpose::initial_broadcast &&
+           !is_default(history, own.stream) && is_default(history, other.stream);
+  };
+  if (wraps_aside(first, race.first, race.second)) return std::string(caller_of(catalog, first));
+  if (wraps_aside(second, race.second, race.first)) return std::string(caller_of(catalog, second));
+
   std::string owner = owner_of(catalog, first);
   if (!owner.empty() && package(owner) == package(owner_of(catalog, second))) return owner;
 
   const std::string_view caller = caller_of(catalog, first);
   if (caller.empty() || caller == caller_of(catalog, second)) return std::string(caller);
-  // A framework that leaves work on a stream of its own, and then runs the user's code or hands
-  // back the wrapped model, owes the wait. Lightning builds DDP so.
-  const History& history = evidence.histories[race.process];
-  const bool hands_over = purpose_of(catalog, first) == Purpose::initial_broadcast ||
-                          std::ranges::any_of(catalog[second].frames, [&](Ref<Frame> ref) {
-                            return package_of(catalog[ref]) == caller;
-                          });
+  // A framework that leaves work on a stream of its own, and then runs the user's code, owes the
+  // wait.
+  const bool hands_over = std::ranges::any_of(
+      catalog[second].frames, [&](Ref<Frame> ref) { return package_of(catalog[ref]) == caller; });
   const bool is_owed = hands_over && !is_default(history, race.first.stream) &&
                        is_default(history, race.second.stream);
   return std::string(is_owed ? caller : "");
