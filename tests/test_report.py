@@ -158,6 +158,22 @@ def test_a_node_of_the_graph_leads_to_its_call(view, generate):
     assert page.evaluate("document.activeElement.role") == "grid"
 
 
+@pytest.mark.parametrize(
+    ("fault", "drawn"), [("rank-killed", []), ("deadlock", ["rank 0", "rank 6"])]
+)
+def test_nobody_is_said_to_wait_for_a_rank_whose_tape_is_lost(view, generate, fault, drawn):
+    trace = generate(fault, calls=150, seed=2)
+    (tape,) = trace.glob("rank3-*")
+    tape.unlink()
+    assert view(trace).texts(".node b") == drawn
+
+
+def test_a_crash_shows_its_stack(view, generate):
+    page = view(generate("rank-killed", calls=150, seed=2))
+    assert page.text(".details h3 code") == "SIGSEGV"
+    assert page.texts(".site figcaption b")[0] in page.texts(".stack .own")[0]
+
+
 def test_a_clean_trace_says_so(view, generate):
     page = view(generate("none"))
     assert page.text("h1") == "No divergence in 480 calls"

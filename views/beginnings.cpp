@@ -34,6 +34,10 @@ Ref<Stack> last_stack(const History& history) {
   if (history.exception) return history.at(*history.exception).as<Exception>()->stack;
   if (history.exit_call) return history.at(*history.exit_call).as<ExitCalled>()->stack;
   if (history.exit_status) return {};
+  if (!history.sightings.empty()) {
+    const Sighting& last = *history.sightings.back()->as<Sighting>();
+    if (last.activity == Activity::crashing) return last.stack;
+  }
   const Sighting* seen =
       history.sighting_at(history.stop != nullptr ? history.stop_us : ~std::uint64_t{0});
   return seen != nullptr ? seen->stack : Ref<Stack>{};

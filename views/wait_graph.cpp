@@ -37,9 +37,13 @@ struct Hold {
   const Meet* meet = nullptr;
 };
 
+bool lacks_tapes(const Evidence& evidence) {
+  return std::ssize(evidence.histories) < evidence.job.world_size;
+}
+
 class Holds {
  public:
-  explicit Holds(const Evidence& evidence) : evidence_(evidence) {
+  Holds(const Evidence& evidence, const Ranks& culprits) : evidence_(evidence) {
     for (const Meeting& meeting : evidence.standstill.mismatches) add_mismatch(meeting);
     if (is_imported(evidence)) {
       for (OpenCall& call : find_standings(evidence).calls) {
@@ -51,10 +55,27 @@ class Holds {
     for (const Deadlock& deadlock : evidence.standstill.deadlocks) {
       for (const Link& link : deadlock.links) add_link(link);
     }
+    std::set<std::int32_t> unplaced;  // the machine holds them where they may never have waited
     for (const Wait& wait : collect_waits(evidence)) {
       Meet meet{wait.place};
-      for (const Wait::Missing& missing : wait.missing) meet.awaited.push_back(missing.rank);
-      add(wait.waiters, std::move(meet), wait.is_in_store ? Sort::in_store : Sort::other);
+      for (const Wait::Missing& missing : wait.missing) {
+        // A rank seems to be absent from every call that its tape lacks, though it may have come.
+        const bool is_unheard =
+            missing.rank == kUnknownRank ? lacks_tapes(evidence) : !missing.is_fully_recorded();
+        if (!is_unheard || std::ranges::binary_search(culprits, missing.rank))
+          meet.awaited.push_back(missing.rank);
+      }
+      if (meet.awaited.empty()) {
+        for (const CallView& call : wait.waiters) unplaced.insert(call.rank);
+      } else {
+        add(wait.waiters, std::move(meet), wait.is_in_store ? Sort::in_store : Sort::other);
+      }
+    }
+    for (Meet& meet : meets_) {
+      std::erase_if(meet.awaited, [&](std::int32_t rank) {
+        return unplaced.contains(rank) && !by_rank.contains(rank) &&
+               !std::ranges::binary_search(culprits, rank);
+      });
     }
   }
 
@@ -88,7 +109,7 @@ class Holds {
       if (party.call == link.waiter.call) continue;
       if (party.call && party.has_started) {
         others.push_back(evidence_.view(party.call));
-      } else {
+      } else if (party.process != kNoProcess || !lacks_tapes(evidence_)) {
         meet.awaited.push_back(evidence_.rank_of(party));
       }
     }
@@ -103,7 +124,7 @@ class Holds {
 class Drawing {
  public:
   Drawing(const Evidence& evidence, const Report& report)
-      : evidence_(evidence), holds_(evidence), culprits_(culprits_in(evidence, report)) {
+      : evidence_(evidence), culprits_(culprits_in(evidence, report)), holds_(evidence, culprits_) {
     for (const Finding* finding : findings_in(evidence, report)) {
       // A rank that failed or stalled may have calls in flight, but they are not what holds it.
       if (finding->code.starts_with("rank-")) {
@@ -268,8 +289,8 @@ class Drawing {
   }
 
   const Evidence& evidence_;
-  Holds holds_;
   Ranks culprits_;
+  Holds holds_;
   std::set<std::int32_t> deadlocked_;
   std::map<std::int32_t, std::size_t> depths_;  // of the ranks that wait or are waited for
 };
