@@ -23,6 +23,13 @@ bool is_pipe_or_terminal(const fs::path& path) {
   return fs::is_character_file(path, absent) || fs::is_fifo(path, absent);
 }
 
+// Such as /dev/stdout. If a shell sent that to a file, replacing the file would lose what it holds.
+std::ostream* own_stream_at(const std::string& path) {
+  std::error_code other;
+  if (path == "-" || fs::equivalent(path, "/dev/stdout", other)) return &std::cout;
+  return fs::equivalent(path, "/dev/stderr", other) ? &std::cerr : nullptr;
+}
+
 [[noreturn]] void fail(const std::string& path) {
   throw std::system_error(errno, std::generic_category(), "cannot write " + path);
 }
@@ -41,7 +48,7 @@ void fill_file(const fs::path& file, const std::string& name,
 OutputFile::OutputFile(std::string path, std::string_view own_opening)
     : path_(std::move(path)), own_opening_(own_opening) {
   if (path_.empty()) throw InputError("the name of the file to write is empty");
-  if (path_ == "-" || is_pipe_or_terminal(path_)) return;
+  if (own_stream_at(path_) != nullptr || is_pipe_or_terminal(path_)) return;
   require_free();
   if (path_.ends_with(segment::kExtension)) {
     throw InputError(path_ + ": would be taken for a tape; choose another name");
@@ -65,7 +72,7 @@ void OutputFile::require_free() const {
 }
 
 void OutputFile::write(const std::function<void(std::ostream&)>& fill) const {
-  if (path_ == "-") return fill(std::cout);
+  if (std::ostream* stream = own_stream_at(path_)) return fill(*stream);
   if (is_pipe_or_terminal(path_)) return fill_file(path_, path_, fill);
   // Readers of traces pass over such a name. It is random, since hosts may share the folder.
   const fs::path target = fs::weakly_canonical(fs::absolute(path_));

@@ -161,6 +161,19 @@ def test_junit_replaces_only_its_own_file(ranktape, fixtures, tmp_path):
         ranktape(*command, "results.xml", cwd=tmp_path, expect=1)
 
 
+@pytest.mark.parametrize("command", ["export --jsonl -o", "report -o", "check --junit"])
+@pytest.mark.parametrize(("name", "number"), [("stdout", 1), ("stderr", 2)])
+def test_a_redirected_stream_is_written_to_and_not_replaced(
+    run, ranktape_path, fixtures, command, name, number
+):
+    script = f'{{ echo before >&{number}; "$0" {command} /dev/{name} "$1"; }} {number}>log'
+    done = run("sh", "-c", script, ranktape_path, fixtures / "rank0-validation")
+    assert done.status == (1 if "check" in command else 0)
+    log = (done.folder / "log").read_text()
+    assert log.startswith("before\n")
+    assert "broadcast" in log
+
+
 def test_each_task_of_a_shared_sweep_has_a_file_of_its_own(ranktape, generate, tmp_path):
     command = ["replay", generate(), "--schedules", 4, "--junit", "results.xml"]
     for task in range(2):
