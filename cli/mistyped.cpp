@@ -45,7 +45,7 @@ std::optional<std::string> describe_mistyped(const CLI::App& app) {
     for (const std::string& word : level->remaining()) {
       if (word == "--") break;
       if (word.size() > 1 && word.starts_with('-')) return describe_option(*level, word);
-      if (levels.size() == 1) return describe_command(app, word);
+      if (level == &app) return describe_command(app, word);
     }
   }
   return std::nullopt;

@@ -43,6 +43,7 @@ def test_the_version_is_the_packages(ranktape, root):
         ("chekc trace", "no command 'chekc' (did you mean check?)"),
         ("simulate --gpus 2 -- true", "did you mean sim?"),
         ("version", "did you mean --version?"),
+        ("help check", "no command 'help' (did you mean --help?); see ranktape check --help"),
         ("--verison", "did you mean --version?"),
         ("check trace --jsno", "no option --jsno (did you mean --json?)"),
         ("check trace -json", "did you mean --json?"),
