@@ -350,9 +350,10 @@ class Parting {
         is_steady = signature_at(side, at) == signature_at(side, position_);
       }
       if (!is_steady || same < 2) continue;
-      finding_.notes.push_back(
-          fmt::format("the {} earlier calls from this line were all like that of {}", same,
-                      name_ranks(sides_[side]->ranks)));
+      const bool is_whole = sides_[side]->member.history->omissions.empty();
+      finding_.notes.push_back(fmt::format(
+          "the {} earlier calls from this line{} were all like that of {}", same,
+          is_whole ? "" : ", in the steps that were read,", name_ranks(sides_[side]->ranks)));
     }
   }
 

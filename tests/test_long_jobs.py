@@ -1,5 +1,7 @@
 """A long job's trace stays within --max-size, and what is left still checks and replays."""
 
+import json
+
 import pytest
 
 STEPS = 6000
@@ -36,6 +38,16 @@ def test_a_late_fault_is_named_with_its_true_number(long_job, check):
     (finding,) = check(run.folder / "trace")["findings"]
     assert (finding["code"], finding["culprits"]) == ("collective-mismatch", [1])
     assert f"collective #{STEPS - 9}" in run.stderr
+
+
+def test_a_trace_that_is_read_in_parts_counts_truly(ranktape, check):
+    options = ["--ranks", 6, "--calls", 150_000, "--fault", "collective-mismatch", "--seed", 40]
+    made = ranktape("generate", *options, "-o", "trace", expect=0)
+    (truth,) = json.loads(made.stdout)["faults"]
+    (finding,) = check(made.folder / "trace")["findings"]
+    assert finding["culprits"] == truth["ranks"]
+    assert f"collective #{truth['collective']};" in json.dumps(finding)
+    assert "from this line, in the steps that were read, were all like" in finding["notes"][-1]
 
 
 @pytest.mark.parametrize("size", ["10K", "-2G", "2X", "G", "nan", "1e30", "2Gi B"])
