@@ -111,12 +111,14 @@ TEST(Steps, NameWhatOneRankDidAfterTheOthersHadLeft) {
 TEST(FrameworkRaces, AreTheFrameworksIfItLeftWorkOnAStreamOfItsOwn) {
   constexpr StreamId kDefault = 8;
   constexpr StreamId kSide = 9;
+  constexpr StreamId kOfNccl = 10;
   const auto finding = [](StreamId first_stream, const std::vector<Level>& first,
                           StreamId second_stream, const std::vector<Level>& second) {
     NativeJob job(2);
     for (const std::int32_t rank : {0, 1}) job.all_reduce(rank, 1, 1, 4 * kBufferBytes);
     job.add(0, StreamCreate{.stream = kDefault, .kind = StreamKind::legacy});
     job.add(0, StreamCreate{.stream = kSide, .kind = StreamKind::non_blocking});
+    job.add(0, StreamCreate{.stream = kOfNccl, .kind = StreamKind::non_blocking});
     const Region region{30 * kBufferBytes, 8, true};
     job.add(0, Access{first_stream, {}, {region}, {}, stack_of(job.trace.catalog, first)});
     job.add(0, Access{second_stream, {}, {region}, {}, stack_of(job.trace.catalog, second)});
@@ -143,6 +145,8 @@ TEST(FrameworkRaces, AreTheFrameworksIfItLeftWorkOnAStreamOfItsOwn) {
   EXPECT_THAT(finding(kSide, {{"fit"}, builds, wraps}, kDefault, {{"fit", 2}, syncs}).message,
               HasSubstr("inside speedy,"));
   EXPECT_THAT(finding(kDefault, hook, kSide, {{"fit"}, builds, wraps}).message,
+              HasSubstr("inside speedy,"));
+  EXPECT_THAT(finding(kSide, {{"fit"}, builds, wraps}, kOfNccl, {{"fit", 2}, syncs}).message,
               HasSubstr("inside speedy,"));
   EXPECT_EQ(severity(kSide, {builds, wraps}, kDefault, {syncs}), Severity::error);
   EXPECT_EQ(severity(kDefault, {}, kSide, {builds, wraps}), Severity::error);

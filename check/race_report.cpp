@@ -187,14 +187,16 @@ std::string library_of(const Evidence& evidence, const Race& race) {
   const History& history = evidence.histories[race.process];
   // DDP is built on whichever stream its caller chose, and that caller owes the waits before and
   // after. Lightning makes neither.
+  const auto wraps = [&](Ref<Stack> stack) {
+    return purpose_of(catalog, stack) == Purpose::initial_broadcast;
+  };
   const auto wraps_aside = [&](Ref<Stack> stack, const Race::Side& own, const Race::Side& other) {
-    return purpose_of(catalog, stack) == Purpose::initial_broadcast &&
-           !is_default(history, own.stream) && is_default(history, other.stream);
+    return wraps(stack) && !is_default(history, own.stream) && is_default(history, other.stream);
   };
   if (wraps_aside(first, race.first, race.second)) return std::string(caller_of(catalog, first));
   if (wraps_aside(second, race.second, race.first)) return std::string(caller_of(catalog, second));
 
-  std::string owner = owner_of(catalog, first);
+  std::string owner = wraps(first) || wraps(second) ? "" : owner_of(catalog, first);
   if (!owner.empty() && package(owner) == package(owner_of(catalog, second))) return owner;
 
   const std::string_view caller = caller_of(catalog, first);
