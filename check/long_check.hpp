@@ -1,4 +1,4 @@
-// Checks a trace of any length in bounded memory. docs/performance.md describes how.
+// Checks a trace of any length in bounded memory. docs/long-jobs.md describes how.
 #pragma once
 
 #include <cstdint>

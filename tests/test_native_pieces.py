@@ -62,6 +62,21 @@ def site(run, root, tmp_path):
     return Site(run, root, tmp_path)
 
 
+def test_the_build_outlives_a_short_simulation(site, start, ranktape_path):
+    job = ["env", f"PYTHONPATH={site.folder}", sys.executable, "-c", LOAD]
+    command = [ranktape_path, "sim", "--gpus", 1, "--no-check", "--", *job]
+    with (site.folder / "gate").open("w") as gate:
+        fcntl.flock(gate, fcntl.LOCK_EX)
+        with start(*command, env=site.env) as simulation:
+            while simulation.is_running():
+                time.sleep(0.02)
+            assert "being built for later jobs" in simulation.stderr
+            fcntl.flock(gate, fcntl.LOCK_UN)
+            while simulation.family():
+                time.sleep(0.02)
+    assert site.load().stdout == "True\n"
+
+
 def test_ranks_never_wait_and_start_one_build_for_later_jobs(site, start):
     ranks = 'for rank in 0 1 2 3; do RANK=$rank "$0" -c "$1" & done; wait'
     with (site.folder / "gate").open("w") as gate:

@@ -46,6 +46,15 @@ Status status_of(pid_t pid) {
   return status;
 }
 
+// It compiles for later jobs, and a short job would otherwise never let it finish.
+bool builds_a_piece(pid_t pid) {
+  std::ifstream variables("/proc/" + std::to_string(pid) + "/environ");
+  for (std::string each; std::getline(variables, each, '\0');) {
+    if (each == "RANKTAPE_BUILDS_PIECE=1") return true;
+  }
+  return false;
+}
+
 std::vector<pid_t> running_descendants() {
   std::multimap<pid_t, pid_t> children;
   std::error_code error;
@@ -63,6 +72,7 @@ std::vector<pid_t> running_descendants() {
     }
   }
   found.erase(found.begin());
+  std::erase_if(found, builds_a_piece);
   return found;
 }
 

@@ -136,4 +136,5 @@ def _environment() -> dict[str, str]:
         for name, value in os.environ.items()
         if name != "LD_PRELOAD" and not name.startswith("RANKTAPE_")
     }
+    kept["RANKTAPE_BUILDS_PIECE"] = "1"  # so that the launcher does not end it with the job
     return {**kept, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path[1:]))}
