@@ -29,7 +29,7 @@ function(nvcc_program name source runtime)
             -L${cuda_root}/lib -lnccl -Xlinker -rpath=${cudart_folder}:${nccl_folder}
     DEPENDS ${source} ${twins}/ranktape/twin.hpp programs/virtual_ranks.hpp
     VERBATIM)
-  add_custom_target(program_${name} DEPENDS programs/${name})
+  add_custom_target(program_${name} ALL DEPENDS programs/${name})
   add_dependencies(test_programs program_${name})
 endfunction()
 nvcc_program(native_cuda ${CMAKE_CURRENT_SOURCE_DIR}/programs/native_cuda.cu shared)
