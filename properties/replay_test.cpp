@@ -44,7 +44,8 @@ TEST(Replay, EveryWitnessReproduces) {
     const FaultKind kind = *rc::gen::element(FaultKind::deadlock, FaultKind::buffer_race);
     const Trace trace = generate(*scenarios({kRanksMax, 1, kind})).trace;
     const Report report = check_trace(trace);
-    RC_PRE(!report.findings.empty() && report.findings.front().schedule);
+    RC_PRE(!report.findings.empty());  // within these macros, && does not stop early
+    RC_PRE(report.findings.front().schedule.has_value());
     const Finding& finding = report.findings.front();
     const Report again = replay_on_machine(trace, parse_schedule(finding.schedule.value()).value());
     RC_ASSERT(again.replay.value().outcome == "reproduced");
