@@ -37,7 +37,11 @@ under_address() {
 }
 
 # Clang 14's shared runtime crashes at start-up, so here libraries take theirs from the program.
-under_thread() { run_under thread -fsanitize=thread -Wl,-z,undefs "${@:-${threaded_tests[@]}}"; }
+# A shell has none to give.
+under_thread() {
+  GTEST_FILTER=${GTEST_FILTER:--Loading.AShellIsLeftAlone} \
+    run_under thread -fsanitize=thread -Wl,-z,undefs "${@:-${threaded_tests[@]}}"
+}
 
 case ${1-} in
   address | thread) "under_$1" "${@:2}" ;;
