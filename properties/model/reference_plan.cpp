@@ -91,7 +91,10 @@ class Planner {
         break;
       case Op::sync_stream: await("S4 stream", {enqueue(marker)}); break;
       case Op::sync_event: await("S4 event", record); break;
-      case Op::sync_device: await("S4 device", items_of(instruction.rank)); break;
+      case Op::sync_device: {  // Clang 14 destroys this temporary at the end of its block
+        await("S4 device", items_of(instruction.rank));
+        break;
+      }
       case Op::query_stream: await("S4 query", {enqueue(marker)}); break;
       case Op::query_event: await("S4 query", record); break;
     }
