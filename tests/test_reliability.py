@@ -155,7 +155,7 @@ def test_training_gives_the_same_bits_when_the_disk_fills(
     run, ranktape_path, allowed, training, plain_bits
 ):
     record = [ranktape_path, "record", "--stop-on-error", "-o", "disk/trace", "--"]
-    result = run(*allowed(small_disk(48)), *record, *training, "gloo", expect=0)
+    result = run(*allowed(small_disk(32)), *record, *training, "gloo", expect=0)
     assert bits_of(result) == plain_bits
     (warning,) = warnings_of(result)
     assert "No space left on device" in warning
