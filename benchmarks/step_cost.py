@@ -55,7 +55,9 @@ def report(title: str, answers: Answers, steps: slice, estimate: Estimator) -> N
 
 def compare(ranktape: Path, place: str, gpus: int, flags: tuple[str, ...]) -> None:
     batch = batch_for_step(ranktape, gpus)
-    print(f"Milliseconds of a rank's DDP step with a batch of {batch}, and those added, on {place}:")
+    print(
+        f"Milliseconds of a rank's DDP step with a batch of {batch}, and those added, on {place}:"
+    )
     print(f"{'':28}{'step':>6}", *(f"{title:>22}" for title in CLOCKS.values()))
     variants = {"unrecorded": Variant(False), "recorded": Variant(True, flags=flags)}
     with running(ranktape, "ddp_step.py", gpus, variants) as jobs:

@@ -60,6 +60,7 @@ def test_both_write_the_same_events(tapes, rank):
             assert event == twin
     written = set(kinds(tapes[0][rank]))
     assert written >= {"SpanBegin", "WaitCall", "Complete", "Access", "Unwinding", "ModelChanged"}
+    assert written >= {"ModelInput", "OptimizerStep", "Fingerprints", "WeightsLoaded"}
 
 
 def test_a_freed_code_object_does_not_lend_its_stack(tapes):

@@ -3,6 +3,7 @@
 Lines run again with one thing changed, which the C++ must not take for what it saw before.
 """
 
+import collections
 import contextlib
 import datetime
 import functools
@@ -81,6 +82,30 @@ def training():
     dist.all_reduce(torch.ones(1))
 
 
+class Picky(nn.Linear):
+    def forward(self, first, *others, **named):
+        return super().forward(first)
+
+
+def steps():
+    """With inputs and optimizer state that are plain, and some that are not."""
+    net = Picky(4, 3)
+    net.weight = nn.Parameter(torch.ones(4, 3).t())
+    model = nn.parallel.DistributedDataParallel(net)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    grid, freed = torch.ones(5, 4), torch.ones(3)
+    freed.untyped_storage().resize_(0)
+    pair = collections.namedtuple("pair", "left right")(grid[0], None)
+    for others in ((), ([grid.t(), 1, "a"],), ([[[[grid[1:]]]]], pair), ({"a": grid.double()},)):
+        model(grid, *others, named=grid[:2]).sum().backward()
+        optimizer.step()
+        state = {"gaps": grid[:, ::2], "tail": grid[2:], "none": grid[:0], "freed": freed}
+        optimizer.state[net.bias].update(state, sparse=grid.to_sparse(), number=1)
+    with model.no_sync(), torch.no_grad():
+        model.eval()(grid)
+        net.bias.add_(1)  # the final sample says that it may have been written
+
+
 def run_rank(rank):
     torch.cuda.set_device(rank)
     torch.manual_seed(0)
@@ -96,6 +121,7 @@ def run_rank(rank):
     changing_stacks()
     waits()
     training()
+    steps()
     torch.cuda.synchronize()
     dist.destroy_process_group()
 

@@ -30,7 +30,7 @@ def _hook_engine(original: Function) -> Function:
 
 @guarded
 def _begin() -> bool:
-    if not replicas.watched() or torch._C._current_graph_task_id() != -1:
+    if not replicas.living or stacks.is_in_backward():
         return False
     library.backward_begin(stacks.current_stack())
     return True

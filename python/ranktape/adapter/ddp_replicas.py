@@ -64,7 +64,7 @@ class _Replicated:
             awaited = [self._reduced[at] for at in indexes if at < len(self._reduced)]
             missing = [name if key in live else f"{name} (replaced)" for name, key in awaited]
         if missing or self._lacks_gradients:
-            names = define_names(missing) if missing else 0
+            names = define_names(tuple(missing)) if missing else 0
             library.gradients_missing(self.number, self.group.number, names, False)
         self._lacks_gradients = bool(missing)
 

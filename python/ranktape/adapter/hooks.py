@@ -44,12 +44,10 @@ def guarded(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _
     """Returns None unless recording, and turns an error into the end of the recording."""
 
     def guard(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result | None:
-        if is_dynamo_compiling() or not _is_enabled or not library.is_active():
+        if is_dynamo_compiling() or not _is_enabled:
             return None
         try:
-            # Looking at tensors must not run the job's __torch_function__ code.
-            with torch._C.DisableTorchFunction():
-                return function(*args, **kwargs)
+            return call_if_active(function, *args, **kwargs)
         except Exception as error:
             if is_from_signal(error):
                 raise
@@ -60,6 +58,16 @@ def guarded(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _
 
     hide_from_compiler(guard, with_callees=True)
     return guard
+
+
+def call_if_active(
+    function: Callable[..., _Result], /, *args: Any, **kwargs: Any
+) -> _Result | None:
+    if not library.is_active():
+        return None
+    # Looking at tensors must not run the job's __torch_function__ code.
+    with torch._C.DisableTorchFunction():
+        return function(*args, **kwargs)
 
 
 def is_jobs_error(error: BaseException) -> bool:

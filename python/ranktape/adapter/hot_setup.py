@@ -8,8 +8,20 @@ import torch
 from torch.distributed import Work
 
 from .. import native
-from . import exceptions, hot, models, stacks, works
+from . import exceptions, hooks, hot, library, models, sampling, stacks, tensors, works, writes
 from .hooks import guarded, hide_from_compiler, is_jobs_error
+
+# What every training step runs. The piece has a twin of each, so callers look them up by module.
+_TWINNED = {
+    hooks: ["call_if_active"],
+    library: ["backward_begin", "backward_end", "optimizer_step"],
+    models: ["write_input"],
+    sampling: ["locate"],
+    stacks: ["current_stack", "is_in_backward"],
+    tensors: ["list_tensors"],
+    works: ["poll_some"],
+    writes: ["sum_versions"],
+}
 
 
 def install() -> None:
@@ -30,10 +42,16 @@ def install() -> None:
         unwritten_models=models.unwritten,
         flush_models=guarded(models.flush),
         note_unwinding=guarded(exceptions.note_unwinding),
+        list_tensors=tensors.list_tensors,
+        define_tensor=tensors.define_tensor,
+        locate=sampling.locate,
     )
     Work.wait = piece.start(python)  # type: ignore[method-assign]
     if threading.current_thread() is threading.main_thread():
         piece.note_main_thread()
     for renew in (piece.note_main_thread, piece.forget_plans, piece.forget_works):
         os.register_at_fork(after_in_child=renew)
+    for module, names in _TWINNED.items():
+        for name in names:
+            setattr(module, name, getattr(piece, name))
     hot.piece = piece

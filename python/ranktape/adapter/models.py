@@ -10,7 +10,7 @@ from torch.nn import Module
 
 from . import hot, library, process, stacks
 from .library import Ref
-from .tensors import Form, define_form, define_name, form_of
+from .tensors import Form, define_form, define_name, define_tensor, form_of
 
 
 class Entry(NamedTuple):
@@ -35,6 +35,7 @@ class Model:
         self._survey: bytes | None = None  # equal surveys mean equal scans
         self.module_ids: set[int] = set()
         self.number = 0
+        self.has_trained = False
         self.input_ids: list[int] | None = None  # a forward pass's tensors, until scattered
 
     def write_wrapped(self, wrapper_name: str, group: int) -> None:
@@ -58,7 +59,8 @@ class Model:
 
     def compare(self, *, has_cause: bool) -> None:
         """Writes any change. `has_cause` means that the running line made it."""
-        self.flush()
+        if self._unwritten_stack is not None:
+            self.flush()
         if self._scan():
             self._write(stacks.current_stack() if has_cause else 0)
 
@@ -168,6 +170,12 @@ def model_of(wrapper: Module) -> Model | None:
 
 def all_models() -> list[Model]:
     return list(_models.values())
+
+
+def write_input(model: int, tensors: list[torch.Tensor], is_training: bool, syncs: bool) -> None:
+    write = library.model_input if syncs else library.model_input_unsynced
+    refs = library.refs([define_tensor(tensor) for tensor in tensors])
+    write(model, *refs, is_training, torch.is_grad_enabled(), stacks.current_stack())
 
 
 def flush() -> None:

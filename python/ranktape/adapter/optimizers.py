@@ -17,7 +17,7 @@ from torch.optim.optimizer import (
 )
 
 from . import library, replicas, stacks
-from .hooks import Function, guarded, hide_from_compiler, replace
+from .hooks import CACHE_SIZE, Function, guarded, hide_from_compiler, replace
 from .library import Ref
 from .steps import Updates
 
@@ -146,15 +146,15 @@ def _note_scheduled(scheduler: Any) -> None:
 
 
 def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> tuple[Any, Any] | None:
-    finish = _begin_step(optimizer)
-    if finish is None:
-        return None
     # With a closure, the backward pass is yet to come.
-    if _is_function(kwargs.get("closure")):
-        return args, {**kwargs, "closure": _followed_by(kwargs["closure"], finish)}
-    if len(args) == 2 and _is_function(args[1]):
-        return (args[0], _followed_by(args[1], finish)), kwargs
-    _finish_step(finish)
+    if kwargs and _is_function(kwargs.get("closure")):
+        if finish := _begin_step(optimizer, has_gradients=False):
+            return args, {**kwargs, "closure": _followed_by(kwargs["closure"], finish)}
+    elif len(args) == 2 and _is_function(args[1]):
+        if finish := _begin_step(optimizer, has_gradients=False):
+            return (args[0], _followed_by(args[1], finish)), kwargs
+    else:
+        _begin_step(optimizer, has_gradients=True)
     return None
 
 
@@ -177,19 +177,29 @@ def _followed_by(closure: Function, finish: Callable[[], None]) -> Function:
 
 
 @guarded
-def _begin_step(optimizer: Optimizer) -> Callable[[], None] | None:
+def _begin_step(optimizer: Optimizer, *, has_gradients: bool) -> Callable[[], None] | None:
+    """Returns what is left to do once the gradients are there."""
     global _has_stepped
     _has_stepped = True
-    if not replicas.watched() or torch._C._current_graph_task_id() != -1:
+    if not replicas.living or stacks.is_in_backward():
         return None
-    # An optimizer inside another's step sees the parameters half updated.
-    if sum(frame.f_code is _STEP_WRAPPER for frame in stacks.callers(sys._getframe())) > 1:
+    stack = stacks.current_stack()
+    if _is_in_another_step(stack):  # it would see the parameters half updated
         return None
-    known = _know(optimizer)
-    finish = known.updates.begin_step(optimizer, known.number)
-    if finish is not None:
-        known.write_settings(optimizer, has_cause=False)
-    return finish
+    known = _known.get(id(optimizer)) or _know(optimizer)
+    samples = known.updates.begin_step(optimizer)
+    if samples is None:
+        return None
+    known.write_settings(optimizer, has_cause=False)
+    if not has_gradients:
+        return functools.partial(known.updates.write_step, known.number, samples, stack)
+    known.updates.write_step(known.number, samples, stack)
+    return None
+
+
+@functools.lru_cache(CACHE_SIZE)
+def _is_in_another_step(current_stack: Ref) -> bool:
+    return sum(frame.f_code is _STEP_WRAPPER for frame in stacks.callers(sys._getframe())) > 1
 
 
 @guarded

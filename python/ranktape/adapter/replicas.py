@@ -1,5 +1,6 @@
 """Which parameters are replicas, and among which ranks."""
 
+import functools
 import os
 import weakref
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -25,20 +26,24 @@ class Replicated(Protocol):
         """Its trained parameters, once for each group that replicates them."""
 
 
-_models: "weakref.WeakValueDictionary[int, Replicated]" = weakref.WeakValueDictionary()
+living: dict[int, "weakref.ref[Replicated]"] = {}  # by the model's number
 _retired: set[int] = set()
-os.register_at_fork(after_in_child=_models.clear)
+os.register_at_fork(after_in_child=living.clear)
 os.register_at_fork(after_in_child=_retired.clear)
 
 
 def watch(model: Replicated) -> None:
     """For as long as the caller keeps `model`, which must not keep its parameters alive."""
-    _models[model.number] = model
+    living[model.number] = weakref.ref(model, functools.partial(living.pop, model.number))
 
 
 def watched() -> list[Replicated]:
-    # Not values(), whose guard against removals is slow for something that each step calls thrice.
-    return [model for held in _models.valuerefs() if (model := held()) is not None]
+    return [model for held in list(living.values()) if (model := held()) is not None]
+
+
+def find(number: int) -> Replicated | None:
+    held = living.get(number)
+    return held() if held else None
 
 
 def retire(model: Replicated) -> None:

@@ -37,7 +37,7 @@ class Schedule:
         self.group = group
         self._steps = 0
         self._silent_steps = 0  # since the group's latest collective
-        self._collectives = self._stride = self._reductions = 0
+        self._collectives = self._scaled = self._stride = self._reductions = 0
 
     def takes_next_step(self) -> bool:
         group = self.group
@@ -46,14 +46,15 @@ class Schedule:
         self._silent_steps = 0 if stride else self._silent_steps + 1
         # Local steps may end in an averaging, and only a sample right after it shows that.
         may_have_averaged = group.reduction_count == self._reductions and stride != self._stride
+        scaled = _round_down(group.collective_count)
         is_due = (
             self._steps <= EARLY_STEPS
             or may_have_averaged
-            or _round_down(group.collective_count) != _round_down(self._collectives)
+            or scaled != self._scaled
             or 0 < self._silent_steps == _round_down(self._silent_steps)
         )
         self._collectives, self._reductions = group.collective_count, group.reduction_count
-        self._stride = stride
+        self._scaled, self._stride = scaled, stride
         return is_due and not group.is_closed
 
 
@@ -88,16 +89,17 @@ class Sample:
             lambda: ([], [])
         )
         for name, value in tensors:
-            if (tensor := _readable(value)) is not None:
-                names, regions = by_device[tensor.get_device()]
+            if place := locate(value):
+                names, regions = by_device[place[0]]
                 names.append(name)
-                regions += tensor.data_ptr(), tensor.nbytes
+                regions += place[1:]
         for device, (names, regions) in by_device.items():
             if device == library.ON_HOST or self._can_read(device):
                 group = self._replicas[0].group.number
                 stream = torch._C._cuda_getCurrentRawStream(device) if device >= 0 else None
+                defined = define_names(tuple(names))
                 sample = library.Sample(
-                    self._model, group, subject, define_names(names), self._is_final, device, stream
+                    self._model, group, subject, defined, self._is_final, device, stream
                 )
                 library.fingerprint(sample, library.sizes(regions)[0], len(names))
 
@@ -116,8 +118,8 @@ class Sample:
         return not runtime.is_looking_ahead()
 
 
-def _readable(value: Any) -> torch.Tensor | None:
-    """The tensor whose memory, in one piece, holds the value's local elements."""
+def locate(value: Any) -> tuple[int, int, int] | None:
+    """The device, address and length of the one piece of memory that holds its local elements."""
     module = sys.modules.get("torch.distributed.tensor")
     dtensor: Any = getattr(module, "DTensor", ())
     if isinstance(value, dtensor):
@@ -139,7 +141,9 @@ def _readable(value: Any) -> torch.Tensor | None:
         return None
     # Offloading frees a storage and leaves its tensors standing.
     end = (int(tensor.storage_offset()) + tensor.numel()) * tensor.element_size()
-    return tensor if end <= tensor.untyped_storage().nbytes() and tensor.data_ptr() else None
+    if end > tensor.untyped_storage().nbytes() or not tensor.data_ptr():
+        return None
+    return tensor.get_device(), tensor.data_ptr(), tensor.nbytes
 
 
 def _is_dense(tensor: torch.Tensor) -> bool:

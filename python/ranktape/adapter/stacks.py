@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import torch
 
-from . import hot, library
+from . import library
 from .hooks import CACHE_SIZE
 from .library import Ref
 
@@ -38,8 +38,11 @@ class Place(NamedTuple):
 
 
 def current_stack() -> Ref:
-    stack: Ref = hot.piece.current_stack() if hot.piece else name_stack()
-    return stack
+    return name_stack()
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
 
 
 def name_stack() -> Ref:

@@ -3,10 +3,10 @@
 import os
 import sys
 import weakref
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import library, replicas, stacks, writes
+from . import library, replicas, writes
+from .library import Ref
 from .replicas import Replica, Replicated
 from .sampling import Sample, Schedule
 
@@ -18,22 +18,31 @@ class _Training:
     """What has happened to one model."""
 
     def __init__(self) -> None:
-        # Its optimizers, each with the mark that its latest step left.
-        self.marks: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
+        self.courses: weakref.WeakKeyDictionary[Any, _Course] = weakref.WeakKeyDictionary()
         self.groups: set[Group] = set()
-        self.has_stepped = False
         self.has_news = False  # since its latest final sample
         self.backward_schedules: list[Schedule] | None = None
 
     def may_be_written(self) -> bool:
         """Since its latest steps."""
-        marks = list(self.marks.items())
+        marks = [(optimizer, course.mark) for optimizer, course in list(self.courses.items())]
         return not marks or any(not mark or mark != writes.mark_of(each) for each, mark in marks)
 
 
+class _Course:
+    """One optimizer's updates of one model."""
+
+    def __init__(self, training: _Training, schedules: dict["Group", Schedule]) -> None:
+        self.training = training
+        self.schedules = schedules
+        self.mark: object = None  # that its latest step left
+
+
 _trainings: dict[int, _Training] = {}  # by the model's number
+_stepped: set[int] = set()  # the numbers of those that an optimizer has updated
 _is_sampling = False
 os.register_at_fork(after_in_child=_trainings.clear)
+os.register_at_fork(after_in_child=_stepped.clear)
 
 
 def install() -> None:
@@ -62,61 +71,59 @@ class Updates:
 
     def __init__(self) -> None:
         self._studied: object = None
-        self._schedules: dict[int, dict[Group, Schedule]] = {}  # by the model's number
+        self._courses: dict[int, _Course] = {}  # by the model's number
 
-    def begin_step(self, optimizer: Any, number: int) -> Callable[[], None] | None:
-        """Returns what to call once the gradients are there; None if it updates no replica.
+    def begin_step(self, optimizer: Any) -> list[Sample] | None:
+        """Returns the samples that await the gradients; None if it updates no replica.
 
         Parameters are sampled before a step and not after it, when a sharded optimizer has yet to
         spread its results.
         """
-        models = replicas.watched()
-        self._study(optimizer, models)
-        models = [model for model in models if model.number in self._schedules]
+        situation = ([*replicas.living], [len(group["params"]) for group in optimizer.param_groups])
+        if situation != self._studied:
+            self._studied = situation
+            self._study(optimizer)
         samples = []
-        for model in models:
-            training = _training_of(model)
-            training.marks[optimizer] = None
-            training.has_stepped = training.has_news = True
-            training.groups.update(self._schedules[model.number])
-            schedules = self._schedules[model.number].values()
-            due = [each.group for each in schedules if each.takes_next_step() and _is_sampling]
-            held = _held_by(optimizer, model) if due else {}
-            samples += [Sample(model.number, held[group]) for group in due if group in held]
+        for number, course in self._courses.items():
+            course.mark = None
+            course.training.has_news = True
+            due = []
+            for group, schedule in course.schedules.items():
+                if schedule.takes_next_step() and _is_sampling:
+                    due.append(group)
+            if due and (model := replicas.find(number)):
+                held = _held_by(optimizer, model)
+                samples += [Sample(number, held[group]) for group in due if group in held]
         for sample in samples:
             sample.take_parameters()
             sample.take_state([getattr(optimizer, "state", None)])
-        stack = stacks.current_stack() if models else 0
+        return samples if self._courses else None
 
-        def finish() -> None:
-            for sample in samples:
-                sample.take_gradients()
-            for model in models:
-                library.optimizer_step(number, model.number, stack)
-
-        return finish if models else None
+    def write_step(self, optimizer: int, samples: list[Sample], stack: Ref) -> None:
+        for sample in samples:
+            sample.take_gradients()
+        for model in self._courses:
+            library.optimizer_step(optimizer, model, stack)
 
     def end_step(self, optimizer: Any) -> None:
-        if self._schedules and _is_sampling:
+        if self._courses and _is_sampling:
             mark = writes.mark_of(optimizer)
-            for number in self._schedules.keys() & _trainings.keys():
-                _trainings[number].marks[optimizer] = mark
+            for course in self._courses.values():
+                course.mark = mark
 
-    def _study(self, optimizer: Any, models: list[Replicated]) -> None:
-        sizes = [len(group["params"]) for group in optimizer.param_groups]
-        situation = (os.getpid(), [model.number for model in models], sizes)
-        if situation == self._studied:
-            return
-        self._studied = situation
-        known, self._schedules = self._schedules, {}
-        for model in models:
+    def _study(self, optimizer: Any) -> None:
+        known, self._courses = self._courses, {}
+        for model in replicas.watched():
             if replicas.is_retired(model) and model.number not in known:
                 continue
-            old = known.get(model.number, {})
+            old = known[model.number].schedules if model.number in known else {}
             if groups := _held_by(optimizer, model):
-                self._schedules[model.number] = {
-                    group: old.get(group) or Schedule(group) for group in groups
-                }
+                training = _training_of(model)
+                schedules = {group: old.get(group) or Schedule(group) for group in groups}
+                course = _Course(training, schedules)
+                self._courses[model.number] = training.courses[optimizer] = course
+                training.groups.update(groups)
+                _stepped.add(model.number)
 
 
 def _held_by(optimizer: Any, model: Replicated) -> dict["Group", list[Replica]]:
@@ -126,9 +133,11 @@ def _held_by(optimizer: Any, model: Replicated) -> dict["Group", list[Replica]]:
 
 def note_backward() -> None:
     """For a model that is updated by hand or through master copies, passes stand for steps."""
+    if _stepped.issuperset(replicas.living):
+        return
     for model in replicas.watched():
         training = _training_of(model)
-        if training.has_stepped or not _is_sampling or replicas.is_retired(model):
+        if model.number in _stepped or not _is_sampling or replicas.is_retired(model):
             continue
         if training.backward_schedules is None:
             training.backward_schedules = [Schedule(group) for group in _by_group(model.replicas())]
@@ -165,7 +174,7 @@ def finish_model(model: Replicated, only: "Group | None" = None) -> None:
             sample = Sample(model.number, found, is_final=True)
             sample.take_parameters()
             sample.take_gradients()
-            sample.take_state([getattr(each, "state", None) for each in training.marks])
+            sample.take_state([getattr(each, "state", None) for each in training.courses])
     training.has_news = only is not None
 
 

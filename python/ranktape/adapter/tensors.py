@@ -16,6 +16,7 @@ Form = tuple[torch.dtype, torch.device, tuple[int, ...], tuple[int, ...]]
 
 _TYPE_NAMES = {"float8_e4m3fn": "float8_e4m3"}
 _NESTING_LIMIT = 8  # also ends a walk through containers that hold themselves
+_NAME_LISTS_KEPT = 64  # each may name every parameter of a model
 
 
 def form_of(tensor: torch.Tensor) -> Form:
@@ -50,7 +51,8 @@ def define_name(name: str) -> Ref:
     return ref
 
 
-def define_names(names: list[str]) -> Ref:
+@functools.lru_cache(_NAME_LISTS_KEPT)
+def define_names(names: tuple[str, ...]) -> Ref:
     ref: Ref = library.define_names(*library.refs([define_name(name) for name in names]))
     return ref
 
@@ -62,6 +64,10 @@ def tensors_in(value: Any, depth: int = 0) -> Iterator[torch.Tensor]:
     elif depth < _NESTING_LIMIT:
         for item in _items_of(value):
             yield from tensors_in(item, depth + 1)
+
+
+def list_tensors(value: Any) -> list[torch.Tensor]:
+    return list(tensors_in(value))
 
 
 def _items_of(value: Any) -> Any:

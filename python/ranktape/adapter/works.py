@@ -75,9 +75,7 @@ def follow(work: Any, number: int, *, is_point_to_point: bool, is_from_any_sourc
 
 
 def poll_some() -> None:
-    if hot.piece:
-        hot.piece.poll_some()
-    elif _held:
+    if _held:
         _poll(list(itertools.islice(_held.copy(), _POLLS_PER_OPERATION)))
 
 

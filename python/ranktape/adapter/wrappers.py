@@ -9,7 +9,7 @@ import torch
 from torch.nn import DataParallel
 from torch.nn.parallel import DistributedDataParallel
 
-from . import changes, ddp_replicas, library, models, stacks, works
+from . import changes, ddp_replicas, library, models, tensors, works
 from .hooks import Function, guarded, replace
 from .models import Entry, Model
 from .tensors import define_tensor, tensors_in
@@ -101,18 +101,13 @@ def _note_input(wrapper: Any, args: Any, kwargs: Any) -> None:
         return
     works.poll_some()
     model.compare(has_cause=False)
-    tensors = list(tensors_in((args, kwargs)))
-    model.input_ids = [id(tensor) for tensor in tensors]
-    if torch.is_grad_enabled():
+    inputs = tensors.list_tensors((args, kwargs))
+    model.input_ids = list(map(id, inputs))
+    if not model.has_trained and torch.is_grad_enabled():
+        model.has_trained = True
         ddp_replicas.note_training(wrapper)
     syncs = vars(wrapper).get("require_backward_grad_sync", True)
-    (library.model_input if syncs else library.model_input_unsynced)(
-        model.number,
-        *library.refs([define_tensor(tensor) for tensor in tensors]),
-        bool(wrapper.module.training),
-        torch.is_grad_enabled(),
-        stacks.current_stack(),
-    )
+    models.write_input(model.number, inputs, bool(wrapper.module.training), bool(syncs))
 
 
 def _hook_scatter(original: Function) -> Function:

@@ -22,5 +22,8 @@ def mark_of(optimizer: Any) -> tuple[int, int] | None:
     """Stays the same as long as nothing writes to its parameters. None if that cannot be told."""
     if not _data_getters:
         return None
-    versions = sum(each._version for group in optimizer.param_groups for each in group["params"])
-    return versions, _data_getters[0].cache_info().misses
+    return sum_versions(optimizer.param_groups), _data_getters[0].cache_info().misses
+
+
+def sum_versions(groups: Any) -> int:
+    return sum(each._version for group in groups for each in group["params"])

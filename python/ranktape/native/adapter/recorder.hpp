@@ -39,4 +39,13 @@ inline auto* const access =
     bind<void(std::uint32_t, std::int32_t, void*, const Touch*, std::size_t, std::uint32_t)>(
         "ranktape_access");
 
+using ModelInput = void(std::uint32_t, const std::uint32_t*, std::size_t, bool, bool,
+                        std::uint32_t);
+inline auto* const model_input = bind<ModelInput>("ranktape_model_input");
+inline auto* const model_input_unsynced = bind<ModelInput>("ranktape_model_input_unsynced");
+inline auto* const backward_begin = bind<void(std::uint32_t)>("ranktape_backward_begin");
+inline auto* const backward_end = bind<void(bool)>("ranktape_backward_end");
+inline auto* const optimizer_step =
+    bind<void(std::uint32_t, std::uint32_t, std::uint32_t)>("ranktape_optimizer_step");
+
 }  // namespace ranktape::recorder
