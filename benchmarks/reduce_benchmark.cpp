@@ -64,6 +64,7 @@ void add_all() {
   add_reductions("float16", Element::float16, 2);
   add_reductions("bfloat16", Element::bfloat16, 2);
   add_reductions("float8_e4m3", Element::float8_e4m3, 1);
+  add_reductions("float8_e5m2", Element::float8_e5m2, 1);
   add_reductions("int8", Element::int8, 1);
   add_reductions("int64", Element::int64, 8);
   add("float32_scaled_for_avg", 1, [](const auto& inputs, std::byte* output) {

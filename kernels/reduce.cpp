@@ -38,7 +38,7 @@ void prefetch(const std::byte* block) {
 }
 
 void stream_block(const std::byte* from, std::byte* to, std::size_t bytes) {
-  if (bytes == kBlockBytes && is_aligned(from) && is_aligned(to)) {
+  if (bytes == kBlockBytes && is_aligned(to)) {
     best_target().stream(from, to, bytes);
   } else {
     std::memcpy(to, from, bytes);
@@ -103,6 +103,8 @@ void prepare(const ReduceShape& shape, std::size_t ranks, const std::byte* scala
     } else if (shape.op == Operator::avg && !std::is_integral_v<T>) {
       using Value = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
       scale(shape, T(static_cast<Value>(1.0 / static_cast<double>(ranks))), input, contribution);
+    } else if (shape.count * sizeof(T) >= kUncachedBytes) {
+      copy_uncached(input, contribution, shape.count * sizeof(T));
     } else {
       std::memcpy(contribution, input, shape.count * sizeof(T));
     }

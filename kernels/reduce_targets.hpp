@@ -20,7 +20,7 @@ using ReduceStep = void(const std::byte* left, const std::byte* right, std::byte
 struct ReduceTarget {
   const char* name;
   ReduceStep* (*step_for)(Element element, Operator op);
-  // Copies whole aligned lines past the cache. A fence must follow before another thread reads.
+  // Copies to whole aligned lines, past the cache. A fence must follow before another thread reads.
   void (*stream)(const std::byte* from, std::byte* to, std::size_t bytes);
 };
 

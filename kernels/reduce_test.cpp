@@ -104,20 +104,27 @@ TEST(Reduce, MaxAndMinIgnoreNan) {
 }
 
 TEST(Reduce, EveryProcessorGivesTheSameBits) {
-  constexpr std::size_t kBytes = 8 * 1021;
+  constexpr std::size_t kPairs = 256 * 256;
+  constexpr std::size_t kBytes = kPairs + 8 * 4093;
   std::mt19937 random(1);
   std::vector<std::byte> input(2 * kBytes + 1);
   for (std::byte& each : input) each = static_cast<std::byte>(random());
+  for (std::size_t pair = 0; pair < kPairs; ++pair) {  // all that a float8 can meet
+    input[1 + pair] = static_cast<std::byte>(pair);
+    input[1 + kBytes + pair] = static_cast<std::byte>(pair >> 8U);
+  }
   const auto targets = reduce_targets();
   for (int type = 0; type <= static_cast<int>(Element::float8_e5m2); ++type) {
     for (const Operator op : {Operator::sum, Operator::prod, Operator::max, Operator::min}) {
       with_type(static_cast<Element>(type), [&]<class T>(T) {
+        T nan{};
+        if constexpr (!std::is_integral_v<T>) nan = T(kNan);
         const auto result_on = [&](const ReduceTarget& target) {
           std::vector<T> result(kBytes / sizeof(T));
           target.step_for(static_cast<Element>(type), op)(
               &input[1], &input[kBytes + 1], reinterpret_cast<std::byte*>(result.data()),
               result.size());
-          for (T& each : result) each = std::isnan(float(each)) ? T(1.0F) : each;
+          for (T& each : result) each = std::isnan(float(each)) ? nan : each;
           return std::string(reinterpret_cast<const char*>(result.data()), kBytes);
         };
         const std::string expected = result_on(targets.back());

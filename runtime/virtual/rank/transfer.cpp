@@ -101,14 +101,17 @@ std::uint64_t reduce(const protocol::PlacedCall& placed, std::span<const std::by
 void publish(const protocol::Publish& step, std::byte* arena) {
   const auto& [call, size, rank] = step.placed;
   const std::uint64_t count = buffer_sizes(call.signature, size, rank).send;
+  const std::uint64_t bytes = count * size_of(call.signature.type);
   const std::byte* input = pointer_to(call.send_address);
   if (has_reduction(call.signature.function)) {
     const std::byte* scalar = step.scalar.address != 0
                                   ? pointer_to(step.scalar.address)
                                   : reinterpret_cast<const std::byte*>(step.scalar.bytes.data());
     kernels::prepare(shape_of(call.signature, count), size, scalar, input, arena + step.offset);
+  } else if (bytes >= kernels::kUncachedBytes) {
+    kernels::copy_uncached(input, arena + step.offset, bytes);
   } else {
-    std::memcpy(arena + step.offset, input, count * size_of(call.signature.type));
+    std::memcpy(arena + step.offset, input, bytes);
   }
   const SharedResult shared = SharedResult::of(step.placed);
   if (rank == 0)
