@@ -1,5 +1,6 @@
 // The C API's function for the memory that a framework's own work touches.
 #include "runtime/record/adapter_api_support.hpp"
+#include "runtime/record/lifetimes.hpp"
 #include "runtime/record/streams.hpp"
 
 using namespace ranktape;
@@ -17,6 +18,25 @@ const hooks::Provider& runtime_of(const void* caller) {
   return *runtime;
 }
 
+// One op after another goes to the same stream.
+struct LatestStream {
+  void* handle = nullptr;
+  int device = 0;
+  std::shared_ptr<hooks::Stream> stream;
+};
+
+const std::shared_ptr<hooks::Stream>& stream_of(const hooks::Provider& runtime, void* handle,
+                                                int device) {
+  auto& latest = hooks::per_thread<LatestStream>();
+  // A stream without a number may be a stand-in, which no table holds.
+  if (!latest.stream || latest.handle != handle || latest.device != device ||
+      latest.stream->id.load() == 0 || latest.stream->is_destroyed.load()) {
+    latest = {handle, device,
+              hooks::streams().find(runtime, static_cast<cudaStream_t>(handle), device)};
+  }
+  return latest.stream;
+}
+
 }  // namespace
 
 void ranktape_access(ranktape_ref name, int32_t device, void* stream, const ranktape_touch* touches,
@@ -24,6 +44,7 @@ void ranktape_access(ranktape_ref name, int32_t device, void* stream, const rank
   const void* caller = __builtin_return_address(0);
   adapter_api::if_active([&] {
     Access access{.name = {name}, .stack = {stack}};
+    access.regions.reserve(count);
     for (const ranktape_touch& touch : adapter_api::span_of(touches, count)) {
       const bool is_allocation = (touch.flags & RANKTAPE_TOUCH_IS_ALLOCATION) != 0;
       (is_allocation ? access.allocations : access.regions)
@@ -33,7 +54,7 @@ void ranktape_access(ranktape_ref name, int32_t device, void* stream, const rank
     hooks::Issue issue;
     if (device != RANKTAPE_ON_HOST) {
       const hooks::Provider& runtime = runtime_of(caller);
-      const auto own = hooks::streams().find(runtime, static_cast<cudaStream_t>(stream), device);
+      const auto& own = stream_of(runtime, stream, device);
       if (hooks::is_capturing(runtime, *own)) return;
       issue = hooks::streams().issue(own);
       access.stream = hooks::streams().number(runtime, *own);

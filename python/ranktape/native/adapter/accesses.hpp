@@ -4,8 +4,9 @@
 #include <c10/util/SmallVector.h>
 
 #include <algorithm>
-#include <map>
+#include <unordered_map>
 
+#include "allocations.hpp"
 #include "stacks.hpp"
 
 namespace ranktape {
@@ -41,8 +42,7 @@ class Accesses {
     for (const at::Tensor* tensor : read) add_touches(*tensor, false, tensor == indexed, touches);
     for (const at::Tensor* tensor : written) add_touches(*tensor, true, tensor == indexed, touches);
     if (touches.empty()) return;
-    recorder::access(meaning->name, device, stream, touches.data(), touches.size(),
-                     stacks_.current());
+    recorder::access(meaning->name, device, stream, touches.data(), touches.size(), stack_of_op());
   }
 
   void note_copy(py::handle target, py::handle source) {
@@ -72,9 +72,8 @@ class Accesses {
     bool is_in_place;
   };
 
-  struct Allocation {
-    std::uint64_t end;
-    c10::weak_intrusive_ptr<c10::StorageImpl> storage;  // keeps its address, but not its memory
+  struct NameHash : std::hash<std::string_view> {
+    using is_transparent = void;
   };
 
   struct Run {
@@ -98,6 +97,17 @@ class Accesses {
 
   static void write_for_next_call(std::uint32_t name, const Touches& touches, std::uint32_t stack) {
     recorder::access(name, recorder::kOnHost, nullptr, touches.data(), touches.size(), stack);
+  }
+
+  // On the autograd engine's threads, all ops outside Python have the stack of the pass's caller.
+  std::uint32_t stack_of_op() {
+    static thread_local int pass = -1;
+    static thread_local std::uint32_t stack = 0;
+    if (PyEval_GetGlobals() != nullptr) return stacks_.current();
+    const int current = torch::autograd::get_current_graph_task_id();
+    if (current == -1 || current != pass) stack = stacks_.current();
+    pass = current;
+    return stack;
   }
 
   // Null if the recording has stopped.
@@ -126,22 +136,9 @@ class Accesses {
 
   void add_allocation(const c10::Storage& storage, Touches& touches) {
     const auto start = reinterpret_cast<std::uint64_t>(storage.data());
-    const std::uint64_t end = start + storage.nbytes();
-    if (start == 0) return;
-    auto first = allocations_.lower_bound(start);
-    if (first != allocations_.end() && first->first == start && first->second.end == end &&
-        first->second.storage._unsafe_get_target() == storage.unsafeGetStorageImpl()) {
-      return;
+    if (start != 0 && allocations_.note(storage)) {
+      touches.push_back({start, storage.nbytes(), recorder::kIsAllocation});
     }
-    if (first != allocations_.begin() && std::prev(first)->second.end > start) --first;
-    // The end of a storage may run Python, which must find the table whole.
-    c10::SmallVector<decltype(Allocation::storage), 4> evicted;
-    while (first != allocations_.end() && first->first < std::max(end, start + 1)) {
-      evicted.push_back(std::move(first->second.storage));
-      first = allocations_.erase(first);
-    }
-    allocations_.emplace_hint(first, start, Allocation{end, storage.getWeakStorageImpl()});
-    touches.push_back({start, end - start, recorder::kIsAllocation});
   }
 
   void add_touches(const at::Tensor& tensor, bool writes, bool is_partial, Touches& touches) {
@@ -193,8 +190,8 @@ class Accesses {
   py::object current_stream_;
   std::int64_t runs_max_;
   std::array<std::uint32_t, 2> copy_names_{};  // by whether the target is a GPU
-  std::map<std::string, Meaning, std::less<>> meanings_;
-  std::map<std::uint64_t, Allocation> allocations_;  // by their start
+  std::unordered_map<std::string, Meaning, NameHash, std::equal_to<>> meanings_;
+  Allocations allocations_;
 };
 
 }  // namespace ranktape
