@@ -9,4 +9,4 @@ target_sources(launch PRIVATE size_limit.cpp status_display.cpp watch.cpp)
 target_sources(launch PRIVATE installation.cpp)
 target_compile_definitions(launch PRIVATE RANKTAPE_PARTS_DIR="${RANKTAPE_PARTS_DIR}")
 
-ranktape_test(launch_test SOURCES trace_folder_test.cpp USES launch)
+ranktape_test(launch_test SOURCES follower_test.cpp trace_folder_test.cpp USES launch)

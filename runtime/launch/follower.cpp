@@ -41,8 +41,10 @@ std::optional<Report> Follower::poll() {
     is_hurried_ = false;
     if (!has_given_up_) check();
   };
-  pace_.run_if_due(check_once);
-  if (is_hurried_) hurried_pace_.run_if_due(check_once);
+  const bool is_calm = !faulty_since_ && !hang_after_seconds_;
+  const Pace::Clock::duration leisure = is_calm ? leisure_ : 0s;
+  pace_.run_if_due(check_once, leisure);
+  if (is_hurried_) hurried_pace_.run_if_due(check_once, leisure);
   return judge();
 }
 

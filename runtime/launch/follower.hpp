@@ -1,6 +1,7 @@
 // Checks a trace again and again while its job runs.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <filesystem>
 #include <optional>
@@ -17,19 +18,24 @@ class Pace {
 
   explicit Pace(Clock::duration interval_min) : interval_min_(interval_min) {}
 
+  // The pause after a run of that cost. Where `leisure` allows, the chore takes only a hundredth.
+  Clock::duration pause_after(Clock::duration cpu, Clock::duration leisure) const {
+    return std::max({interval_min_, cpu * 9, std::min(cpu * 99, leisure)});
+  }
+
   template <class Chore>
-  void run_if_due(const Chore& chore) {
-    const Clock::time_point begin = Clock::now();
-    if (begin < due_) return;
+  void run_if_due(const Chore& chore, Clock::duration leisure = {}) {
+    if (Clock::now() < ended_at_ + pause_after(cpu_, leisure)) return;
     const std::clock_t cpu_before = std::clock();
     chore();
-    const std::chrono::microseconds cpu(std::clock() - cpu_before);
-    due_ = Clock::now() + std::max<Clock::duration>(interval_min_, cpu * 9);
+    cpu_ = std::chrono::microseconds(std::clock() - cpu_before);
+    ended_at_ = Clock::now();
   }
 
  private:
   Clock::duration interval_min_;
-  Clock::time_point due_;
+  Clock::duration cpu_{};
+  Clock::time_point ended_at_ = Clock::time_point::min();
 };
 
 // One line about a report that has not settled.
@@ -55,6 +61,9 @@ class Follower {
 
   // There is reason to expect a fault. Heeded at once, within another tenth of a core.
   void hurry() { is_hurried_ = true; }
+
+  // How long a costly check may be put off, to spare the job, while the tapes show nothing amiss.
+  void set_leisure(Pace::Clock::duration leisure) { leisure_ = leisure; }
 
   // The latest report, if its tapes were read at or after that time.
   const Report* report_since(Pace::Clock::time_point time) const {
@@ -82,6 +91,7 @@ class Follower {
   Pace pace_{std::chrono::milliseconds(250)};
   Pace hurried_pace_{std::chrono::milliseconds(100)};
   bool is_hurried_ = false;
+  Pace::Clock::duration leisure_{};
   std::optional<Pace::Clock::time_point> faulty_since_;
   bool has_settled_ = false;
 };

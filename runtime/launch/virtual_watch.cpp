@@ -11,6 +11,9 @@ using namespace std::chrono_literals;
 constexpr auto kFaultGrace = 8s;
 constexpr auto kLimitGrace = 5s;
 constexpr auto kUncheckedGrace = 2s;
+// Virtual GPUs compute on the launcher's cores, and a rank that is held up holds up all the others.
+// The coordinator sees most faults at once, so until it does the tapes can wait.
+constexpr auto kLeisure = 3s;
 
 }  // namespace
 
@@ -24,6 +27,7 @@ void VirtualWatch::before_check(Follower* follower) {
     standing_since_ = status_at_;
     if (follower != nullptr) follower->hurry();
   }
+  if (follower != nullptr) follower->set_leisure(standing_since_ ? 0s : kLeisure);
 }
 
 std::optional<JobStop> VirtualWatch::after_check(const Follower* follower) {
