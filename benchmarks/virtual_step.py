@@ -1,14 +1,16 @@
 """The time of a DDP training step on two virtual GPUs, beside the same step on gloo and the CPU.
 
-usage: virtual_step.py RANKTAPE [ROUNDS]
+usage: virtual_step.py RANKTAPE [ROUNDS [WORKLOAD...]]
 
-All jobs stay up and take turns, so that a busy machine slows them alike. A rank's figures are
-medians over the rounds. The launcher coordinates, seals and checks, also between turns, so its CPU
-time is a mean over all that time; half of it is counted to each rank.
+All jobs stay up and take turns in a random order, so that a busy machine slows them alike. The
+figures are medians over the rounds. A launcher is stopped between its job's turns, so that it
+coordinates, seals and checks at that job's cost alone; half of its CPU time is counted to each rank.
 """
 
 import contextlib
 import os
+import random
+import signal
 import statistics
 import subprocess
 import sys
@@ -17,8 +19,10 @@ import time
 from multiprocessing.connection import Client, Listener
 from pathlib import Path
 
+from _turns import build_pieces, median_difference
+
 RANKS = 2
-# The steps in a round.
+# The steps in a turn.
 WORKLOADS = {"large MLP": 1, "large transformer": 1, "tiny MLP": 40, "tiny transformer": 20}
 # The options of `sim`, and the environment.
 JOBS = {
@@ -97,6 +101,12 @@ class Job:
         cleanup.enter_context(process)
         self.ranks = [cleanup.enter_context(listener.accept()) for _ in range(RANKS)]
         self._launcher = None if options is None else process.pid
+        self._signal_launcher(signal.SIGSTOP)
+        cleanup.callback(self._signal_launcher, signal.SIGCONT)
+
+    def _signal_launcher(self, number):
+        if self._launcher is not None:
+            os.kill(self._launcher, number)
 
     def launcher_seconds(self):
         if self._launcher is None:
@@ -104,30 +114,35 @@ class Job:
         return time.clock_gettime(~self._launcher << 3 | 2)  # as clock_getcpuclockid would give it
 
     def measure(self, workload):
-        """A step's elapsed seconds, and a rank's CPU seconds."""
-        began = time.perf_counter()
+        """A step's elapsed seconds, and a rank's CPU seconds without and with the launcher's."""
+        launcher, began = self.launcher_seconds(), time.perf_counter()
+        self._signal_launcher(signal.SIGCONT)
         for rank in self.ranks:
             rank.send(workload)
         cpu = statistics.mean(rank.recv() for rank in self.ranks)
-        return [seconds / WORKLOADS[workload] for seconds in (time.perf_counter() - began, cpu)]
+        elapsed = time.perf_counter() - began
+        self._signal_launcher(signal.SIGSTOP)
+        share = (self.launcher_seconds() - launcher) / RANKS
+        return [seconds / WORKLOADS[workload] for seconds in (elapsed, cpu, cpu + share)]
 
 
 def report(workload, jobs, rounds):
     for job in jobs.values():
         job.measure(workload)
-    before = [job.launcher_seconds() for job in jobs.values()]
-    turns = [[job.measure(workload) for job in jobs.values()] for _ in range(rounds)]
-    for place, job in enumerate(jobs.values()):
-        share = (job.launcher_seconds() - before[place]) / (rounds * WORKLOADS[workload] * RANKS)
-        for turn in turns:
-            turn[place].append(turn[place][1] + share)
-    print(f"{workload + ', ms':<24}{'elapsed':>18}{'CPU of a rank':>18}{'with the launcher':>18}")
-    for place, name in enumerate(jobs):
+    turns = {name: [] for name in jobs}
+    chance = random.Random(rounds)
+    for _ in range(rounds):
+        for name in chance.sample(list(jobs), len(jobs)):
+            turns[name].append(jobs[name].measure(workload))
+    print(f"{workload + ', ms':<24}{'elapsed':>24}{'CPU of a rank':>24}{'with the launcher':>24}")
+    peers = next(iter(turns.values()))
+    for name, own in turns.items():
         line = f"  {name:<22}"
         for clock in range(3):
-            seconds = statistics.median(turn[place][clock] for turn in turns)
-            ratio = statistics.median(turn[place][clock] / turn[0][clock] for turn in turns)
-            line += f"{1e3 * seconds:>10.2f} ({ratio:4.2f}x)"
+            seconds = statistics.median(turn[clock] for turn in own)
+            ratios = [turn[clock] / peer[clock] for turn, peer in zip(own, peers, strict=True)]
+            excess, doubt = median_difference(ratios, [1] * rounds)
+            line += f"{1e3 * seconds:>10.2f} ({1 + excess:4.2f}x ±{doubt:4.2f})"
         print(line, flush=True)
 
 
@@ -135,12 +150,11 @@ def main():
     if sys.argv[1] == "--serve":
         return serve(sys.argv[2])
     ranktape = Path(sys.argv[1]).resolve()
-    package = {"PYTHONPATH": str(Path(__file__).resolve().parent.parent / "python")}
-    subprocess.run([sys.executable, "-m", "ranktape.native"], env=os.environ | package, check=True)
+    build_pieces()
     with contextlib.ExitStack() as cleanup:
         jobs = {name: Job(cleanup, ranktape, *settings) for name, settings in JOBS.items()}
-        for workload in WORKLOADS:
-            report(workload, jobs, int(sys.argv[2]) if len(sys.argv) > 2 else 5)
+        for workload in sys.argv[3:] or WORKLOADS:
+            report(workload, jobs, int(sys.argv[2]) if len(sys.argv) > 2 else 31)
 
 
 if __name__ == "__main__":
