@@ -4,46 +4,48 @@
 
 #include "sim/calls.hpp"
 #include "traces/hash.hpp"
+#include "traces/prefetch.hpp"
 
 namespace ranktape::replay {
-namespace {
 
 // A trace holds no tensor contents, so a buffer's value is a hash of where it came from. Two
 // schedules leave the same values exactly when every call read the same writes.
-class ValueTracker : public Scheduler {
+class MachineRunner::ValueTracker : public Scheduler {
  public:
-  ValueTracker(const Job& job, Scheduler& picker, std::uint64_t& digest)
-      : picker_(picker), digest_(digest), memories_(job.workers.size()) {
-    calls_.reserve(job.workers.size());
-    for (const Worker& worker : job.workers) calls_.emplace_back(worker.tape->events.size());
-  }
+  ValueTracker(const MachineRunner& runner, Scheduler& picker, std::uint64_t& digest)
+      : runner_(runner),
+        picker_(picker),
+        digest_(digest),
+        cells_(runner.first_values_),
+        calls_(runner.calls_.size()) {}
 
   std::size_t pick(std::span<const Step> enabled) override { return picker_.pick(enabled); }
   EventIndex events_per_turn(const Job& job) const override { return picker_.events_per_turn(job); }
+  EnabledWatcher* watcher() override { return picker_.watcher(); }
   bool wants_more(std::span<const Step> enabled) const override {
     return picker_.wants_more(enabled);
   }
 
   void on_step(const Job& job, const Machine& machine, const Step& step) override {
-    const Worker& worker = job.workers[step.origin.process];
-    const Event& event = worker.tape->events[step.origin.event];
+    const Cue& cue = cue_of(step.origin);
+    prefetch_after<192>(cue);
+    prefetch_after<256>(cue);
     std::uint64_t value = 0;
-    if (const auto* copy = event.as<Copy>()) {
-      value = memory(step, copy->to_address) = read(step, copy->from_address, worker.rank);
-    } else if (const auto* access = event.as<Access>()) {
-      for (const Region& region : access->regions) {
-        if (!region.is_written) value = hash_mix(value, read(step, region.address, worker.rank));
-      }
-      for (const Region& region : access->regions) {
-        if (region.is_written) memory(step, region.address) = value;
-      }
-    } else if (const auto* call = event.as<Call>(); call && step.kind == StepKind::start) {
-      values_of(step.origin).input = read(step, call->send_address, worker.rank);
-    } else if (call != nullptr && step.kind == StepKind::complete) {
-      value = result_of(*call, machine, step);
-      if (call->signature.function != Function::send) memory(step, call->receive_address) = value;
+    if (step.kind == StepKind::start) {
+      prefetch_after<128>(calls_[cue.number]);
+      prefetch_after<128>(runner_.calls_[cue.number]);
+      calls_[cue.number].input = cells_[cue.from];
+    } else if (step.kind == StepKind::complete) {
+      value = cells_[cue.to] = result_of(cue.number, machine, step);
+    } else if (cue.kind == Cue::Kind::copy) {
+      value = cells_[cue.to] = cells_[cue.from];
+    } else if (cue.kind == Cue::Kind::access) {
+      const std::vector<std::uint32_t>& list = runner_.cell_lists_;
+      for (std::uint32_t at = cue.from; at < cue.to; ++at)
+        value = hash_mix(value, cells_[list[at]]);
+      for (std::uint32_t at = cue.to; at < cue.number; ++at) cells_[list[at]] = value;
     }
-    digest_ = hash_of(digest_, worker.rank, step.kind, value);
+    digest_ = hash_of(digest_, job.workers[step.origin.process].rank, step.kind, value);
   }
 
  private:
@@ -54,61 +56,91 @@ class ValueTracker : public Scheduler {
     std::uint64_t result = 0;
   };
 
-  Values& values_of(Origin call) { return calls_[call.process][call.event]; }
+  const Cue& cue_of(Origin origin) const { return runner_.cues_[origin.process][origin.event]; }
+  Values& values_of(Origin call) { return calls_[cue_of(call).number]; }
   std::uint64_t input_of(Origin call) { return call ? values_of(call).input : 0; }
 
-  std::uint64_t& memory(const Step& step, std::uint64_t address) {
-    return memories_[step.origin.process][address];
-  }
-
-  // Memory that no recorded call wrote holds something of that rank's own.
-  std::uint64_t read(const Step& step, std::uint64_t address, std::int32_t rank) const {
-    const auto& memory = memories_[step.origin.process];
-    const auto found = memory.find(address);
-    return found == memory.end() ? hash_of(rank) : found->second;
-  }
-
-  std::uint64_t result_of(const Call& call, const Machine& machine, const Step& step) {
-    const Signature& signature = call.signature;
-    std::uint64_t value =
-        hash_of(signature.function, signature.type, signature.reduction, signature.count);
-    if (signature.function == Function::recv) {
+  std::uint64_t result_of(std::uint32_t number, const Machine& machine, const Step& step) {
+    const CallFacts& call = runner_.calls_[number];
+    std::uint64_t value = call.hash;
+    if (call.function == Function::recv) {
       return hash_mix(value, input_of(machine.partners(step).front()));
     }
     const std::int32_t rank =
-        has_root(signature.function)
+        has_root(call.function)
             ? machine.placement(step.origin.process, call.comm).value_or(Placement{}).rank
             : 0;
-    const Suppliers suppliers = suppliers_of(signature, rank);
+    const Suppliers suppliers = suppliers_of({.function = call.function, .peer = call.peer}, rank);
     if (suppliers != Suppliers::root && suppliers != Suppliers::all) return value;
-    const std::uint64_t question = (value + static_cast<std::uint64_t>(signature.peer)) | 1U;
-    if (values_of(step.origin).question == question) return values_of(step.origin).result;
+    const std::uint64_t question = (value + static_cast<std::uint64_t>(call.peer)) | 1U;
+    if (calls_[number].question == question) return calls_[number].result;
 
     const std::vector<Origin> partners = machine.partners(step);
     if (suppliers == Suppliers::root) {
-      value = hash_mix(value, input_of(partners[signature.peer]));
+      value = hash_mix(value, input_of(partners[call.peer]));
     } else {
       for (const Origin partner : partners) value = hash_mix(value, input_of(partner));
     }
     for (const Origin partner : partners) {
-      if (partner) values_of(partner) = {input_of(partner), question, value};
+      if (!partner) continue;
+      Values& values = values_of(partner);
+      values.question = question;
+      values.result = value;
     }
     return value;
   }
 
+  const MachineRunner& runner_;
   Scheduler& picker_;
   std::uint64_t& digest_;
-  std::vector<std::unordered_map<std::uint64_t, std::uint64_t>> memories_;  // by process
-  std::vector<std::vector<Values>> calls_;                                  // and by event
+  std::vector<std::uint64_t> cells_;
+  std::vector<Values> calls_;
 };
 
-}  // namespace
+MachineRunner::MachineRunner(const Job& job) : job_(job) {
+  for (const Worker& worker : job.workers) add_cues(worker);
+}
 
-std::vector<Deadlock> run_on_machine(const Job& job, const Rules& rules, Scheduler& scheduler,
-                                     std::uint64_t& digest) {
+void MachineRunner::add_cues(const Worker& worker) {
+  std::unordered_map<std::uint64_t, std::uint32_t> cells;
+  const auto cell_at = [&](std::uint64_t address) {
+    const auto [entry, is_new] = cells.try_emplace(address, first_values_.size());
+    // Memory that no recorded call wrote holds something of that rank's own.
+    if (is_new) first_values_.push_back(hash_of(worker.rank));
+    return entry->second;
+  };
+  const auto list = [&](const Access& access, bool is_written) {
+    for (const Region& region : access.regions) {
+      if (region.is_written == is_written) cell_lists_.push_back(cell_at(region.address));
+    }
+    return static_cast<std::uint32_t>(cell_lists_.size());
+  };
+  std::vector<Cue>& cues = cues_.emplace_back();
+  cues.reserve(worker.tape->events.size());
+  for (const Event& event : worker.tape->events) {
+    Cue& cue = cues.emplace_back();
+    if (const auto* copy = event.as<Copy>()) {
+      cue = {Cue::Kind::copy, cell_at(copy->from_address), cell_at(copy->to_address)};
+    } else if (const auto* access = event.as<Access>()) {
+      const auto begin = static_cast<std::uint32_t>(cell_lists_.size());
+      cue = {Cue::Kind::access, begin, list(*access, false), list(*access, true)};
+    } else if (const auto* call = event.as<Call>()) {
+      const Signature& signature = call->signature;
+      cue = {Cue::Kind::call, cell_at(call->send_address),
+             signature.function == Function::send ? 0 : cell_at(call->receive_address),
+             static_cast<std::uint32_t>(calls_.size())};
+      calls_.push_back(
+          {hash_of(signature.function, signature.type, signature.reduction, signature.count),
+           call->comm, signature.peer, signature.function});
+    }
+  }
+}
+
+std::vector<Deadlock> MachineRunner::run(const Rules& rules, Scheduler& scheduler,
+                                         std::uint64_t& digest) const {
   Machine machine(rules);
-  ValueTracker tracker(job, scheduler, digest);
-  play(job, machine, tracker);
+  ValueTracker tracker(*this, scheduler, digest);
+  play(job_, machine, tracker);
   return machine.is_idle() ? std::vector<Deadlock>{} : machine.standstill().deadlocks;
 }
 

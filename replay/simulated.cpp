@@ -17,7 +17,7 @@
 namespace ranktape {
 namespace {
 
-using replay::run_on_machine;
+using replay::MachineRunner;
 
 std::string_view name_of(Strategy strategy) {
   switch (strategy) {
@@ -31,7 +31,7 @@ std::string_view name_of(Strategy strategy) {
 std::uint64_t digest_under(const std::vector<Job>& jobs, const Schedule& schedule) {
   std::uint64_t digest = 0;
   for (const Job& job : jobs) {
-    run_on_machine(job, schedule.rules, *make_scheduler(schedule, job), digest);
+    MachineRunner(job).run(schedule.rules, *make_scheduler(schedule, job), digest);
   }
   return hash_mix(0, digest);
 }
@@ -70,8 +70,9 @@ struct Run {
   std::uint64_t digest = 0;
   std::vector<Deadlock> cycles;
 
-  Run(const Job& job, Schedule chosen, Scheduler& scheduler) : schedule(std::move(chosen)) {
-    cycles = run_on_machine(job, schedule.rules, scheduler, digest);
+  Run(const MachineRunner& runner, Schedule chosen, Scheduler& scheduler)
+      : schedule(std::move(chosen)) {
+    cycles = runner.run(schedule.rules, scheduler, digest);
   }
 };
 
@@ -85,16 +86,17 @@ class Explorer {
   // Each job gets its own schedules.
   void explore(const Job& job) {
     const replay::ScheduleSpace space(job, asked_.is_strict);
+    const MachineRunner runner(job);
     ++jobs_;
     runs_ = 0;
     bool is_whole = false;
     if (asked_.strategy == Strategy::path) {
-      is_whole = enumerate(job, space, asked_.count);
+      is_whole = enumerate(runner, space, asked_.count);
     } else {
       if (!asked_.strategy && asked_.tasks == 1 && space.rule_set_count() <= asked_.count / 2) {
-        is_whole = enumerate(job, space, asked_.count / 2);
+        is_whole = enumerate(runner, space, asked_.count / 2);
       }
-      if (!failure_) sweep(job, space, asked_.count - runs_);
+      if (!failure_) sweep(job, runner, space, asked_.count - runs_);
     }
     has_contention_ |= space.has_contention();
     summary_.is_exhaustive &= is_whole;
@@ -118,21 +120,23 @@ class Explorer {
 
  private:
   // Returns whether it got through all.
-  bool enumerate(const Job& job, const replay::ScheduleSpace& space, std::uint64_t budget) {
+  bool enumerate(const MachineRunner& runner, const replay::ScheduleSpace& space,
+                 std::uint64_t budget) {
     replay::Enumeration all(space);
     while (const std::optional<Schedule> schedule = all.next()) {
       if (runs_ == budget || failure_) return false;
       PathScheduler scheduler(schedule->choices);
-      judge(Run(job, *schedule, scheduler));
+      judge(Run(runner, *schedule, scheduler));
       all.learn(scheduler);
     }
     return true;
   }
 
-  void sweep(const Job& job, const replay::ScheduleSpace& space, std::uint64_t count) {
+  void sweep(const Job& job, const MachineRunner& runner, const replay::ScheduleSpace& space,
+             std::uint64_t count) {
     const auto run_seed = [&](std::uint64_t offset) {
       const Schedule schedule = space.draw(asked_.seed + offset, asked_.strategy);
-      return Run(job, schedule, *make_scheduler(schedule, job));
+      return Run(runner, schedule, *make_scheduler(schedule, job));
     };
     in_parallel(count, asked_.threads > 0 ? asked_.threads : threads_for(job), run_seed,
                 [&](const Run& run) {

@@ -8,7 +8,7 @@
 namespace ranktape::sim {
 
 // As in std::map, values never move.
-template <class Key, class Value>
+template <class Key, class Value, std::size_t kLines = 4>
 class CachedMap {
  public:
   CachedMap() = default;
@@ -18,18 +18,15 @@ class CachedMap {
   CachedMap& operator=(CachedMap&&) noexcept = default;
 
   Value& operator[](Key key) {
-    Value* value = find(key);
-    return value != nullptr ? *value : all_[key];
+    const Line& line = line_of(key);
+    return line.key == key && line.value != nullptr ? *line.value : fetch(key);
   }
 
   // Null if there is none.
   Value* find(Key key) {
-    Line& line = line_of(key);
-    if (line.value != nullptr && line.key == key) return line.value;
-    const auto found = all_.find(key);
-    if (found == all_.end()) return nullptr;
-    line = {key, &found->second};
-    return line.value;
+    const Line& line = line_of(key);
+    if (line.key == key && line.value != nullptr) return line.value;
+    return all_.contains(key) ? &fetch(key) : nullptr;
   }
 
   void erase(Key key) {
@@ -47,7 +44,13 @@ class CachedMap {
 
   Line& line_of(Key key) { return lines_[static_cast<std::size_t>(key) % lines_.size()]; }
 
-  std::array<Line, 4> lines_{};
+  [[gnu::noinline]] Value& fetch(Key key) {
+    Value& value = all_[key];
+    line_of(key) = {key, &value};
+    return value;
+  }
+
+  std::array<Line, kLines> lines_{};
   std::map<Key, Value> all_;
 };
 

@@ -9,34 +9,35 @@
 #include <vector>
 
 #include "sim/meetings.hpp"
+#include "sim/ring.hpp"
 
 namespace ranktape::sim {
 
 struct Communicator;
 
-// One process's handle on a communicator.
+// One process's handle on a communicator. What each call needs comes first.
 struct Member {
-  ProcessId process = kNoProcess;
-  CommId comm = 0;
   Communicator* communicator = nullptr;
+  CommId comm = 0;
   std::int32_t rank = -1;  // a split gives it later
   std::int32_t device = -1;
-  std::uint64_t gpu = 0;
+  std::uint32_t lane = kNoIndex;
   bool is_blocking = true;
-  Origin creation;
-  ThreadId creator = 0;
-  Ticket created;
   bool is_finalized = false;
   bool has_ended = false;
-
-  std::uint32_t lane = kNoIndex;
+  ProcessId process = kNoProcess;
+  Ticket created;
   std::uint64_t collective_count = 0;
+  Ring<Ticket> launches;           // the ends of the latest, oldest first
+  std::vector<Ticket> host_waits;  // those that an abort would end; some may be over
+
+  std::uint64_t gpu = 0;
+  Origin creation;
+  ThreadId creator = 0;
+  std::uint32_t split_count = 0;
   // Calls that its tape has left out so far. They only add to the numbers of later ones.
   std::map<std::tuple<Counted, std::int32_t, std::int32_t>, std::uint64_t> omitted;  // peer, tag
-  std::uint32_t split_count = 0;
   std::map<std::uint64_t, std::uint32_t> shrink_counts;  // by the hash of the exclusions (C6)
-  std::deque<Ticket> launches;                           // the ends of the latest, oldest first
-  std::vector<Ticket> host_waits;                        // those that an abort would end
 
   bool is_usable() const;
   std::uint64_t omitted_of(Counted what, std::int32_t peer = 0, std::int32_t tag = 0) const {
@@ -47,15 +48,15 @@ struct Member {
 
 // M13: the messages from one rank to another, with one tag.
 struct Channel {
-  std::deque<MeetingId> unpaired;  // all sends, or all receives
+  Ring<MeetingId> unpaired;  // all sends, or all receives
   std::uint64_t count = 0;
-  std::deque<Ticket> staged;  // M15: when each of the latest messages leaves the staging buffer
+  Ring<Ticket> staged;  // M15: when each of the latest messages leaves the staging buffer
 };
 
 // Meetings that each rank joins in the same order.
 struct Series {
   std::uint64_t first = 0;  // the position of open.front()
-  std::deque<MeetingId> open;
+  Ring<MeetingId> open;
 };
 
 struct Communicator {

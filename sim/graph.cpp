@@ -2,83 +2,64 @@
 
 #include <utility>
 
+#include "traces/prefetch.hpp"
+
 namespace ranktape::sim {
 
 using Phase = Point::Phase;
+using SlotUse = Point::SlotUse;
 
 namespace {
 
-// With many ranks in flight, waiting for memory is half of the machine's time.
-void prefetch(const Point& point) {
-  constexpr std::size_t kLineBytes = 64;
-  const auto* bytes = reinterpret_cast<const char*>(&point);
-  for (std::size_t at = 0; at < sizeof point; at += kLineBytes) __builtin_prefetch(bytes + at, 1);
-  __builtin_prefetch(bytes + sizeof point - 1, 1);
+Dependency dependency_on(Ticket before, std::uint32_t open_wait) {
+  if (open_wait == 0) return {before};
+  return {before, static_cast<OpenWait>(open_wait - 1)};
 }
 
 }  // namespace
 
 Graph::Graph(bool needs_demand, Observer* observer, OnReached on_reached)
-    : needs_demand_(needs_demand), observer_(observer), on_reached_(std::move(on_reached)) {}
+    : needs_demand_(needs_demand),
+      observer_(observer),
+      on_reached_(std::move(on_reached)),
+      keeps_dependencies_(needs_demand) {}
 
-Ticket Graph::add(Origin origin, Mark mark) {
-  if (free_.empty()) {
-    if (generations_.size() % kBlockPoints == 0) blocks_.push_back(std::make_unique<Block>());
-    free_.push_back(generations_.size());
-    generations_.push_back(1);
-  }
-  const std::uint32_t slot = free_.back();
-  free_.pop_back();
-  if (constexpr std::size_t kAhead = 6; free_.size() >= kAhead) {
-    prefetch(at(free_[free_.size() - kAhead]));
-  }
-  Point& point = at(slot);
-  point.origin = origin;
-  point.step = std::optional<StepKind>();
-  point.mark = mark;
-  point.meeting = point.pool = kNoIndex;
-  point.phase = Phase::waiting;
-  point.is_demanded = false;
-  point.holds = 1;
-  point.unmet = 0;
-  point.slot_until = {};
-  ++marked_[static_cast<std::size_t>(mark)];
-  return {slot, generations_[slot]};
+void Graph::grow() {
+  points_.emplace_back();
+  generations_.push_back(1);
+  if (keeps_dependencies_) dependencies_.emplace_back();
 }
 
-Ticket Graph::add_step(StepKind kind, Origin origin) {
-  const Ticket ticket = add(origin);
-  find(ticket)->step = kind;
-  if (observer_ != nullptr) observer_->on_step_created({kind, origin, ticket});
-  return ticket;
+void Graph::note_dependency(std::uint32_t after, Ticket before, std::uint32_t open_wait) {
+  dependencies_[after].push_back(dependency_on(before, open_wait));
+  if (points_[after].is_demanded) demand(before);
 }
 
-void Graph::link_unreached(Ticket after, const Dependency& dependency) {
-  Point& later = at(after.slot);
-  at(dependency.before.slot).dependents.push_back(after);
-  later.dependencies.push_back(dependency);
-  ++later.unmet;
-  if (later.is_demanded) demand(dependency.before);
+void Graph::keep_dependencies() const {
+  if (std::exchange(keeps_dependencies_, true)) return;
+  dependencies_.resize(points_.size());
+  for (std::uint32_t slot = 0; slot < points_.size(); ++slot) {
+    arcs_.for_each(points_[slot].dependents, [&](const Arc& arc) {
+      Dependencies& list = dependencies_[arc.slot];
+      while (list.size() <= arc.place) list.push_back({});
+      list.begin()[arc.place] = dependency_on(ticket_at(slot), arc.open_wait);
+    });
+  }
+}
+
+const Graph::Dependencies& Graph::dependencies_of(Ticket ticket) const {
+  keep_dependencies();
+  return dependencies_[ticket.slot];
 }
 
 void Graph::hold(Ticket ticket) {
   if (Point* point = find(ticket)) {
     ++point->holds;
-    refresh(ticket);
+    disable(*point);
   }
 }
 
-void Graph::release(Ticket ticket) {
-  if (Point* point = find(ticket); point != nullptr && point->holds > 0) {
-    --point->holds;
-    refresh(ticket);
-    settle();
-  }
-}
-
-Ticket Graph::join(Origin origin, Ticket one, Ticket other) {
-  if (!one || one == other) return other;
-  if (!other) return one;
+Ticket Graph::add_join(Origin origin, Ticket one, Ticket other) {
   const Ticket both = add(origin);
   depend(both, one, Order::edge);
   depend(both, other, Order::edge);
@@ -90,26 +71,26 @@ void Graph::skip(Ticket ticket) {
   Point* point = find(ticket);
   if (point == nullptr || point->phase == Phase::taken) return;
   disable(*point);
-  point->step.reset();
-  refresh(ticket);
-  settle();
+  point->is_step = false;
+  advance(ticket.slot);
 }
 
 void Graph::cut_loose(Ticket ticket, Ticket kept) {
   Point* point = find(ticket);
   if (point == nullptr || point->phase == Phase::taken) return;
-  point->dependencies.erase_if([&](const Dependency& dependency) {
+  keep_dependencies();
+  Dependencies& dependencies = dependencies_[ticket.slot];
+  dependencies.erase_if([&](const Dependency& dependency) {
     const Ticket before = dependency.before;
     Point* earlier = find(before);
     if (earlier != nullptr && before != kept) {
-      earlier->dependents.erase_if([&](Ticket each) { return each == ticket; });
+      arcs_.erase_if(earlier->dependents, [&](const Arc& arc) { return arc.slot == ticket.slot; });
     }
     return earlier == nullptr || before != kept;
   });
-  point->unmet = point->dependencies.size();
+  point->unmet = dependencies.size();
   point->holds = 0;
-  refresh(ticket);
-  settle();
+  advance(ticket.slot);
 }
 
 std::uint32_t Graph::add_pool(std::uint32_t capacity) {
@@ -118,123 +99,140 @@ std::uint32_t Graph::add_pool(std::uint32_t capacity) {
 }
 
 void Graph::need_slot(Ticket taker, Ticket freer, std::uint32_t pool) {
-  find(taker)->pool = find(freer)->pool = pool;
-  find(taker)->slot_until = freer;
+  claims_.resize(points_.size());
+  claims_[taker.slot] = claims_[freer.slot] = {pool, freer};
+  find(taker)->slot_use = SlotUse::takes;
+  find(freer)->slot_use = SlotUse::frees;
 }
 
-void Graph::demand(Ticket ticket) {
-  if (!needs_demand_) return;
+void Graph::spread_demand(Ticket ticket) {
   for (std::vector<Ticket> work{ticket}; !work.empty();) {
     const Ticket next = work.back();
     work.pop_back();
     Point* point = find(next);
     if (point == nullptr || point->is_demanded) continue;
     point->is_demanded = true;
-    for (const Dependency& dependency : point->dependencies) work.push_back(dependency.before);
-    if (point->step) refresh(next);
+    for (const Dependency& each : dependencies_[next.slot]) work.push_back(each.before);
+    if (point->is_step) refresh(next.slot);
   }
 }
 
 Step Graph::take(std::size_t index) {
   const Step step = enabled_.at(index);
-  Point& point = *find(step.ticket);
+  Point& point = points_[step.ticket.slot];
   disable(point);
   point.phase = Phase::taken;
-  if (point.slot_until) {
-    Pool& pool = pools_[point.pool];
-    pool.holders.push_back(point.slot_until);
-    std::erase(pool.contenders, step.ticket);
-    refresh_pool(point.pool);
+  if (point.slot_use == SlotUse::takes) {
+    const Claim claim = claims_[step.ticket.slot];
+    pools_[claim.pool].holders.push_back(claim.freer);
+    std::erase(pools_[claim.pool].contenders, step.ticket);
+    refresh_pool(claim.pool);
   }
   return step;
 }
 
 void Graph::finish(Ticket ticket) {
   if (const Point* point = find(ticket); point != nullptr && point->phase == Phase::taken) {
-    ripe_.push_back(ticket);
+    ripe_.push_back(ticket.slot);
     settle();
   }
 }
 
 std::vector<Ticket> Graph::unreached() const {
   std::vector<Ticket> tickets;
-  for (std::uint32_t slot = 0; slot < generations_.size(); ++slot) {
-    if (at(slot).phase != Phase::free) tickets.push_back({slot, generations_[slot]});
+  if (is_empty()) return tickets;
+  for (std::uint32_t slot = 0; slot < points_.size(); ++slot) {
+    if (points_[slot].phase != Phase::free) tickets.push_back(ticket_at(slot));
   }
   return tickets;
 }
 
-bool Graph::can_run(const Point& point) const {
-  if (point.holds > 0 || point.unmet > 0) return false;
-  if (point.slot_until && pools_[point.pool].holders.size() >= pools_[point.pool].capacity) {
-    return false;
-  }
-  return !needs_demand_ || point.is_demanded || point.step == StepKind::start ||
-         point.step == StepKind::launch;
+void Graph::advance(std::uint32_t slot) {
+  refresh(slot);
+  if (!ripe_.empty()) settle();
 }
 
-void Graph::refresh(Ticket ticket) {
-  Point* point = find(ticket);
-  if (point == nullptr || point->phase == Phase::taken) return;
-  const bool is_ready = point->holds == 0 && point->unmet == 0;
-  if (!point->step) {
-    if (!is_ready) return;
-    ripe_.push_back(ticket);
-    for (const Ticket after : point->dependents) prefetch(at(after.slot));
+void Graph::refresh(std::uint32_t slot) {
+  const Point& point = points_[slot];
+  if (point.holds == 0 && point.unmet == 0 && point.phase != Phase::taken) on_ready(slot);
+}
+
+// What a step needs besides its dependencies.
+bool Graph::may_run(std::uint32_t slot) {
+  const Point& point = points_[slot];
+  if (point.slot_use == SlotUse::takes) {
+    Pool& pool = pools_[claims_[slot].pool];
+    std::erase(pool.contenders, ticket_at(slot));
+    pool.contenders.push_back(ticket_at(slot));
+    if (pool.holders.size() >= pool.capacity) return false;
+  }
+  return !needs_demand_ || point.is_demanded || point.kind == StepKind::start ||
+         point.kind == StepKind::launch;
+}
+
+[[gnu::always_inline]] inline void Graph::on_ready(std::uint32_t slot) {
+  Point& point = points_[slot];
+  if (!point.is_step) {
+    ripe_.push_back(slot);
     return;
   }
-  if (point->slot_until && is_ready) {
-    std::vector<Ticket>& contenders = pools_[point->pool].contenders;
-    std::erase(contenders, ticket);
-    contenders.push_back(ticket);
-  }
-  if (!can_run(*point)) {
-    disable(*point);
-  } else if (point->phase == Phase::waiting) {
-    point->phase = Phase::enabled;
-    point->enabled_index = enabled_.size();
-    for (const Ticket after : point->dependents) prefetch(at(after.slot));
-    enabled_.push_back({*point->step, point->origin, ticket, static_cast<bool>(point->slot_until)});
-  }
+  const bool takes_slot = point.slot_use == SlotUse::takes;
+  if ((takes_slot || needs_demand_) && !may_run(slot)) return disable(point);
+  if (point.phase != Phase::waiting) return;
+  const Point* points = points_.data();
+  PooledLists<Arc>::for_first(point.dependents,
+                              [&](const Arc& arc) { __builtin_prefetch(points + arc.slot, 1); });
+  point.phase = Phase::enabled;
+  point.place = enabled_.size();
+  enabled_.push_back({point.kind, point.origin(), ticket_at(slot), takes_slot, point.stream});
+  if (watcher_ != nullptr) watcher_->on_enabled(enabled_.back());
 }
 
 void Graph::refresh_pool(std::uint32_t index) {
-  for (const Ticket contender : std::exchange(pools_[index].contenders, {})) refresh(contender);
+  for (const Ticket contender : std::exchange(pools_[index].contenders, {})) {
+    if (!is_reached(contender)) refresh(contender.slot);
+  }
 }
 
 void Graph::disable(Point& point) {
   if (point.phase != Phase::enabled) return;
   point.phase = Phase::waiting;
-  find(enabled_.back().ticket)->enabled_index = point.enabled_index;
-  enabled_[point.enabled_index] = enabled_.back();
+  if (point.place + 1 != enabled_.size()) {
+    points_[enabled_.back().ticket.slot].place = point.place;
+    enabled_[point.place] = enabled_.back();
+  }
   enabled_.pop_back();
+  if (watcher_ != nullptr) watcher_->on_disabled(point.place);
+}
+
+[[gnu::always_inline]] inline void Graph::reach(std::uint32_t slot) {
+  Point& point = points_[slot];
+  const Ticket ticket = ticket_at(slot);
+  prefetch_after(point);
+  point.phase = Phase::free;
+  if (++generations_[slot] == 0) generations_[slot] = 1;
+  if (point.mark != Mark::none) --marked_[static_cast<std::size_t>(point.mark)];
+  if (observer_ != nullptr) observer_->on_reached(ticket, point.origin());
+  if (point.meeting != kNoIndex) on_reached_(point);
+  arcs_.for_each(point.dependents, [&](const Arc& arc) {
+    Point& later = points_[arc.slot];
+    if (--later.unmet == 0 && later.holds == 0) on_ready(arc.slot);
+  });
+  if (point.slot_use == SlotUse::frees) {
+    std::erase(pools_[claims_[slot].pool].holders, ticket);
+    refresh_pool(claims_[slot].pool);
+  }
+  arcs_.clear(point.dependents);
+  if (keeps_dependencies_) dependencies_[slot].clear();
+  free_.give_back(slot);
 }
 
 void Graph::settle() {
   while (!ripe_.empty()) {
-    const Ticket ticket = ripe_.back();
+    const std::uint32_t slot = ripe_.back();
     ripe_.pop_back();
-    if (!is_reached(ticket)) reach(ticket);
+    if (points_[slot].phase != Phase::free) reach(slot);
   }
-}
-
-void Graph::reach(Ticket ticket) {
-  Point& point = at(ticket.slot);
-  point.phase = Phase::free;
-  if (++generations_[ticket.slot] == 0) generations_[ticket.slot] = 1;
-  --marked_[static_cast<std::size_t>(point.mark)];
-  if (observer_ != nullptr) observer_->on_reached(ticket, point.origin);
-  if (point.meeting != kNoIndex) on_reached_(point);
-  for (const Ticket after : point.dependents) {
-    if (Point* later = find(after); later != nullptr && --later->unmet == 0) refresh(after);
-  }
-  if (point.pool != kNoIndex && !point.slot_until) {
-    std::erase(pools_[point.pool].holders, ticket);
-    refresh_pool(point.pool);
-  }
-  point.dependents.clear();
-  point.dependencies.clear();
-  free_.push_back(ticket.slot);
 }
 
 }  // namespace ranktape::sim

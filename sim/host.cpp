@@ -5,11 +5,6 @@
 
 namespace ranktape::sim {
 
-Ticket Host::gate(Origin origin, ThreadId id) {
-  const Thread& thread = threads_[id];
-  return graph_.join(origin, lanes_[resolve(thread.lane)].gate, thread.learnt);
-}
-
 Ticket Host::begin_wait(Origin origin, ThreadId id, Mark mark) {
   const Ticket wait = graph_.add(origin, mark);
   graph_.depend(wait, gate(origin, id), Order::edge);
@@ -21,9 +16,8 @@ Ticket Host::begin_wait(Origin origin, ThreadId id, Mark mark) {
   return wait;
 }
 
-void Host::end_wait(Origin origin, ThreadId id) {
-  Thread& thread = threads_[id];
-  if (thread.wait && !thread.wait_is_eager) {
+void Host::pass_wait(Origin origin, Thread& thread) {
+  if (!thread.wait_is_eager) {
     Ticket& lane_gate = lanes_[resolve(thread.lane)].gate;
     lane_gate = graph_.join(origin, lane_gate, thread.wait);
     thread.learnt = {};  // the wait followed it
@@ -97,11 +91,6 @@ std::vector<Ticket> Host::blockers_of_thread(ThreadId id) const {
 bool Host::is_blocked() const {
   return std::any_of(threads_.all().begin(), threads_.all().end(),
                      [&](const auto& entry) { return !blockers_of_thread(entry.first).empty(); });
-}
-
-std::uint32_t Host::resolve(std::uint32_t lane) const {
-  while (lanes_[lane].merged_into != kNoIndex) lane = lanes_[lane].merged_into;
-  return lane;
 }
 
 }  // namespace ranktape::sim

@@ -18,13 +18,18 @@ class Host {
   explicit Host(Graph& graph) : graph_(graph) {}
 
   // What the thread's next call follows.
-  Ticket gate(Origin origin, ThreadId id);
+  Ticket gate(Origin origin, ThreadId id) {
+    const Thread& thread = threads_[id];
+    return graph_.join(origin, lanes_[resolve(thread.lane)].gate, thread.learnt);
+  }
 
   // The thread blocks until the returned point is reached. The caller adds what it waits for, and
   // releases it.
   Ticket begin_wait(Origin origin, ThreadId id, Mark mark = Mark::host_wait);
   // The thread has moved on, so all that its lane does from here follows its wait.
-  void end_wait(Origin origin, ThreadId id);
+  void end_wait(Origin origin, ThreadId id) {
+    if (Thread& thread = threads_[id]; thread.wait) pass_wait(origin, thread);
+  }
   void abandon_wait(ThreadId id);
 
   // S4: a successful query is an edge for its own thread only.
@@ -35,6 +40,7 @@ class Host {
   // The thread queues other work. If it drives nothing so far, it joins that GPU's driver, and is
   // not held up by another GPU's.
   void work_on(ThreadId id, std::int32_t device);
+  bool is_driver(ThreadId id) { return threads_[id].is_driver; }
 
   // The unfinished waits that keep this lane, or this thread's lane, from issuing anything more.
   std::vector<Ticket> blockers_of_lane(std::uint32_t lane) const;
@@ -56,7 +62,11 @@ class Host {
     std::uint32_t merged_into = kNoIndex;
   };
 
-  std::uint32_t resolve(std::uint32_t lane) const;
+  void pass_wait(Origin origin, Thread& thread);
+  std::uint32_t resolve(std::uint32_t lane) const {
+    while (lanes_[lane].merged_into != kNoIndex) lane = lanes_[lane].merged_into;
+    return lane;
+  }
 
   Graph& graph_;
   CachedMap<ThreadId, Thread> threads_;

@@ -28,6 +28,8 @@ Outcome Machine::submit(Origin origin, ThreadId thread, const EventBody& event) 
 
 std::span<const Step> Machine::enabled() const { return state_->graph.enabled(); }
 
+void Machine::watch_enabled(EnabledWatcher* watcher) { state_->graph.watch_enabled(watcher); }
+
 Step Machine::take(std::size_t index) { return state_->graph.take(index); }
 
 void Machine::finish(const Step& step) { state_->graph.finish(step.ticket); }
@@ -36,7 +38,9 @@ std::vector<Origin> Machine::partners(const Step& step) const {
   const sim::Point* point = state_->graph.find(step.ticket);
   std::vector<Origin> calls;
   if (point == nullptr || point->meeting == sim::kNoIndex) return calls;
-  for (const sim::Seat& seat : state_->meetings.all()[point->meeting].seats) {
+  const std::vector<sim::Seat>& seats = state_->meetings.all()[point->meeting].seats;
+  calls.reserve(seats.size());
+  for (const sim::Seat& seat : seats) {
     calls.push_back(state_->graph.is_reached(seat.start) ? seat.call : Origin{});
   }
   return calls;

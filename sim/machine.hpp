@@ -46,6 +46,8 @@ class Machine {
 
   // In a deterministic order. Valid until the next call that changes the machine.
   std::span<const Step> enabled() const;
+  // From now on, or with null no longer. The watcher must not re-enter the machine.
+  void watch_enabled(EnabledWatcher* watcher);
   // Claims enabled()[index]. It stays unfinished until `finish`, so a driver can move data.
   Step take(std::size_t index);
   // Does nothing if an abort (C4) has ended the step in the meantime.

@@ -125,7 +125,8 @@ MeetingId Meetings::find_message(Communicator& communicator, std::int32_t sender
     return is_send && meetings_[id].receiver == receiver && meetings_[id].tag == tag;
   });
   if (taker == open_receives.end()) {
-    return channel.unpaired.emplace_back(open_message(channel.count++));
+    channel.unpaired.push_back(open_message(channel.count++));
+    return channel.unpaired.back();
   }
   const MeetingId id = *taker;
   open_receives.erase(taker);
@@ -139,8 +140,7 @@ void Meetings::let_send_finish(Communicator& communicator, const MeetingState& m
                                const Seat& seat) {
   Ticket room = meeting.all_started;
   if (rules_.send_buffer_bytes > 0 && communicator.backend == Backend::nccl) {
-    std::deque<Ticket>& staged =
-        communicator.channels[{meeting.sender, meeting.receiver, 0}].staged;
+    Ring<Ticket>& staged = communicator.channels[{meeting.sender, meeting.receiver, 0}].staged;
     const Signature& signature = seat.signature;
     const bool is_full = staged.size() == kStagingSlots;
     if (signature.count != kUnknownCount &&
@@ -190,7 +190,7 @@ void Meetings::break_up(MeetingState& meeting) {
   if (std::exchange(meeting.is_broken, true)) return;
   for (const Seat& seat : meeting.seats) {
     const Point* complete = graph_.find(seat.complete);
-    if (complete != nullptr && complete->step) graph_.hold(seat.complete);  // unless aborted
+    if (complete != nullptr && complete->is_step) graph_.hold(seat.complete);  // unless aborted
   }
 }
 
@@ -237,6 +237,15 @@ MeetingId Meetings::find_in(Series& series, std::uint64_t position, MeetingKind 
     series.open.push_back(open(kind, *member.communicator, position));
   }
   const MeetingId id = series.open[position - series.first];
+  // Another rank may be far ahead, and its meetings long out of the cache.
+  if (const std::size_t later = position - series.first + 2; later < series.open.size()) {
+    __builtin_prefetch(&meetings_[series.open[later]].seats);
+    __builtin_prefetch(&meetings_[series.open[later]].all_started);
+    const MeetingState& next = meetings_[series.open[later - 1]];
+    __builtin_prefetch(&next.seats[member.rank].call, 1);
+    __builtin_prefetch(&next.seats[member.rank].is_withdrawn, 1);
+    graph_.prefetch(next.all_started);
+  }
   if (meetings_[id].arrived + 1 == meetings_[id].seats.size()) {
     series.open.pop_front();  // ranks arrive in order, so the oldest fills first
     ++series.first;

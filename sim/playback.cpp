@@ -6,6 +6,7 @@
 
 #include "sim/partial_playback.hpp"
 #include "traces/injection.hpp"
+#include "traces/prefetch.hpp"
 
 namespace ranktape {
 namespace {
@@ -16,21 +17,34 @@ class Feeder {
 
   // False once the tape is used up.
   bool feed(Machine& machine, EventIndex count, Playback& playback) {
-    const EventIndex end = next_ + std::min<EventIndex>(count, tape_.events.size() - next_);
+    const std::span<const Event> events = tape_.events;
+    const EventIndex end = next_ + std::min<EventIndex>(count, events.size() - next_);
     for (; next_ < end; ++next_) {
-      // Turns are too short for the processor to see that a tape is read in order.
-      if (count < tape_.events.size() - next_) __builtin_prefetch(&tape_.events[next_ + count]);
-      submit(machine, playback);
+      const Event& event = events[next_];
+      prefetch_after<1024>(event);
+      prefetch_after<1088>(event);
+      const bool is_special = event.as<Call>() != nullptr || event.as<GroupEnd>() != nullptr ||
+                              event.as<CommEnd>() != nullptr || event.as<CommShrink>() != nullptr;
+      if (is_special) {
+        submit_special(machine, playback);
+      } else {
+        judge(machine.submit({process_, next_}, event.thread, event.body).result, playback);
+      }
     }
-    return next_ < tape_.events.size();
+    return next_ < events.size();
   }
 
+  // Saves going back to a call's event, long after it has left the cache.
+  bool has_received() const { return has_received_; }
+
  private:
-  void submit(Machine& machine, Playback& playback) {
+  void submit_special(Machine& machine, Playback& playback) {
     const Event& event = tape_.events[next_];
     const Origin origin{process_, next_};
     if (const auto* end = event.as<CommEnd>()) {
-      if (end->ending == Ending::abort || end->ending == Ending::revoke) return;
+      const bool is_abort = end->ending == Ending::abort || end->ending == Ending::revoke;
+      if (!is_abort) machine.submit(origin, event.thread, event.body);
+      return;
     }
 
     if (was_refused(tape_, next_)) {
@@ -39,11 +53,14 @@ class Feeder {
       return;
     }
 
+    const auto* call = event.as<Call>();
+    const bool is_receive = call != nullptr && call->signature.function == Function::recv;
+    has_received_ |= is_receive;
     Outcome outcome;
-    if (const std::int32_t source = source_of(event); source != kNoPeer) {
-      Call call = *event.as<Call>();  // P9: follow the answer that the run gave
-      call.signature.peer = source;
-      outcome = machine.submit(origin, event.thread, call);
+    if (is_receive && call->signature.peer == kNoPeer) {
+      Call answered = *call;  // P9: follow the answer that the run gave
+      answered.signature.peer = source();
+      outcome = machine.submit(origin, event.thread, answered);
     } else if (const auto* shrink = event.as<CommShrink>()) {
       CommShrink gentle = *shrink;
       gentle.aborts_parent = false;
@@ -51,17 +68,19 @@ class Feeder {
     } else {
       outcome = machine.submit(origin, event.thread, event.body);
     }
-    if (!is_failure(outcome.result) || event.as<CommEnd>() != nullptr) return;
-    const Return* answer = return_of(tape_, next_);
-    if (answer == nullptr || !is_failure(answer->result)) playback.misunderstood.push_back(origin);
+    judge(outcome.result, playback);
   }
 
-  // Who sent, if the next event is a receive from any source that has finished.
-  std::int32_t source_of(const Event& event) {
-    const auto* call = event.as<Call>();
-    if (call == nullptr || call->signature.function != Function::recv ||
-        call->signature.peer != kNoPeer)
-      return kNoPeer;
+  void judge(Result result, Playback& playback) const {
+    if (!is_failure(result)) return;
+    const Return* answer = return_of(tape_, next_);
+    if (answer == nullptr || !is_failure(answer->result)) {
+      playback.misunderstood.push_back({process_, next_});
+    }
+  }
+
+  // Who sent to the next event, a receive from any source. kNoPeer unless that has finished.
+  std::int32_t source() {
     if (!sources_) {
       sources_.emplace();
       for (const Event& each : tape_.events) {
@@ -78,21 +97,39 @@ class Feeder {
   const Tape& tape_;
   ProcessId process_;
   EventIndex next_ = 0;
+  bool has_received_ = false;
   std::optional<std::unordered_map<EventIndex, std::int32_t>> sources_;  // found when needed
 };
 
 void run(const Job& job, Machine& machine, Scheduler& scheduler, bool has_more,
-         Playback& playback) {
-  while (!machine.enabled().empty() && !(has_more && scheduler.wants_more(machine.enabled()))) {
-    const Step step = machine.take(scheduler.pick(machine.enabled()));
+         std::span<const Feeder> feeders, Playback& playback) {
+  for (auto enabled = machine.enabled(); !enabled.empty(); enabled = machine.enabled()) {
+    if (has_more && scheduler.wants_more(enabled)) return;
+    const Step step = machine.take(scheduler.pick(enabled));
     scheduler.on_step(job, machine, step);
-    const Event& event = job.workers[step.origin.process].tape->events[step.origin.event];
-    if (step.kind == StepKind::complete && event.as<Call>()->signature.function == Function::recv) {
-      playback.messages.emplace_back(machine.partners(step).front(), step.origin);
+    if (step.kind == StepKind::complete && feeders[step.origin.process].has_received()) {
+      const Event& event = job.workers[step.origin.process].tape->events[step.origin.event];
+      if (event.as<Call>()->signature.function == Function::recv) {
+        playback.messages.emplace_back(machine.partners(step).front(), step.origin);
+      }
     }
     machine.finish(step);
   }
 }
+
+// The machine outlives a playback, and its scheduler may not.
+class Watch {
+ public:
+  Watch(Machine& machine, Scheduler& scheduler) : machine_(machine) {
+    machine.watch_enabled(scheduler.watcher());
+  }
+  ~Watch() { machine_.watch_enabled(nullptr); }
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+
+ private:
+  Machine& machine_;
+};
 
 }  // namespace
 
@@ -128,16 +165,17 @@ Playback play_until(const Job& job, Machine& machine, Scheduler& scheduler,
   for (const Worker& worker : job.workers)
     feeders.emplace_back(*worker.tape, machine.add_process());
 
+  const Watch watch(machine, scheduler);
   Playback playback;
   const EventIndex turn = scheduler.events_per_turn(job);
   for (bool has_more = true; has_more;) {
     has_more = false;
     for (Feeder& feeder : feeders) has_more |= feeder.feed(machine, turn, playback);
-    run(job, machine, scheduler, has_more, playback);
+    run(job, machine, scheduler, has_more, feeders, playback);
     if (has_more && is_answered()) return playback;
   }
   while (!machine.is_idle() && machine.retract_impossible_answers())
-    run(job, machine, scheduler, false, playback);
+    run(job, machine, scheduler, false, feeders, playback);
   return playback;
 }
 

@@ -24,6 +24,8 @@ class Scheduler {
   virtual EventIndex events_per_turn(const Job& /*job*/) const { return kShortTurn; }
   // Whether to feed another turn, if there is one, before running any of these.
   virtual bool wants_more(std::span<const Step> /*enabled*/) const { return false; }
+  // What `play` tells of each change to the enabled steps, if anything.
+  virtual EnabledWatcher* watcher() { return nullptr; }
   // Between the step's taking and its finishing.
   virtual void on_step(const Job& /*job*/, const Machine& /*machine*/, const Step& /*step*/) {}
 };

@@ -20,15 +20,14 @@ bool is_blocking_creation(const EventBody& creation) {
       creation);
 }
 
-// Of any work but a communicator's; 0 for other events.
-StreamId stream_beside_calls(const EventBody& event) {
-  return std::visit(Overloaded{[](const EventRecord& made) { return made.stream; },
-                               [](const StreamWait& made) { return made.stream; },
-                               [](const Copy& made) { return made.stream; },
-                               [](const Work& made) { return made.stream; },
-                               [](const Access& made) { return made.stream; },
-                               [](const auto&) { return StreamId{0}; }},
-                    event);
+// It sweeps out those that are over only when the list is full, since a host can be far ahead.
+void note_wait(std::vector<Ticket>& waits, Ticket wait, const Graph& graph) {
+  if (!waits.empty() && waits.back() == wait) return;
+  if (waits.size() == waits.capacity()) {
+    std::erase_if(waits, [&](Ticket each) { return graph.is_reached(each); });
+    waits.reserve(2 * waits.size());
+  }
+  waits.push_back(wait);
 }
 
 }  // namespace
@@ -38,8 +37,6 @@ Outcome ProcessState::submit(Origin origin, ThreadId thread, const EventBody& ev
   origin_.event = origin.event;
   thread_ = thread;
   host_.end_wait(origin, thread);
-  if (const StreamId stream = stream_beside_calls(event))
-    host_.work_on(thread, streams_.device_of(stream));
   const auto finished = [&](Target target, std::uint32_t id) {
     return streams_.finished(origin, target, id);
   };
@@ -65,9 +62,15 @@ Outcome ProcessState::submit(Origin origin, ThreadId thread, const EventBody& ev
                  },
                  [&](const StreamCreate& made) { streams_.create(made); },
                  [&](const StreamDestroy& made) { streams_.destroy(origin, made.stream); },
-                 [&](const EventRecord& made) { streams_.record_event(origin, gate(), made); },
+                 [&](const EventRecord& made) {
+                   work_on(made.stream);
+                   streams_.record_event(origin, gate(), made);
+                 },
                  [&](const EventDestroy& made) { streams_.destroy_event(made.event); },
-                 [&](const StreamWait& made) { streams_.wait_for_event(origin, gate(), made); },
+                 [&](const StreamWait& made) {
+                   work_on(made.stream);
+                   streams_.wait_for_event(origin, gate(), made);
+                 },
                  [&](const Synchronize& made) {
                    outcome = wait_for(finished(made.target, made.id), Order::edge);
                  },
@@ -76,12 +79,14 @@ Outcome ProcessState::submit(Origin origin, ThreadId thread, const EventBody& ev
                  },
                  [&](const Copy& made) { outcome = copy(made); },
                  [&](const Work& made) {
+                   work_on(made.stream);
                    add_work(made.stream);
                    if (made.kind == WorkKind::graph && groups_[thread].depth > 0) {
                      groups_[thread].is_from_graph = true;
                    }
                  },
                  [&](const Access& made) {
+                   work_on(made.stream);
                    if (made.stream != 0) add_work(made.stream);
                  },
                  [&](const Omitted& made) {
@@ -216,7 +221,8 @@ Outcome ProcessState::run_launches(std::vector<Queued>& calls, bool is_connected
     return std::pair(queued.member->communicator->key, queued.member->comm);
   };
   if (!std::ranges::is_sorted(calls, {}, place_of)) std::ranges::stable_sort(calls, {}, place_of);
-  Launches launches{.is_connected = is_connected};
+  Launches launches;
+  launches.is_connected = is_connected;
   for (auto begin = calls.begin(); begin != calls.end();) {
     const auto end = std::find_if(
         begin, calls.end(), [&](const Queued& queued) { return queued.member != begin->member; });
@@ -235,11 +241,7 @@ Outcome ProcessState::run_launches(std::vector<Queued>& calls, bool is_connected
   // C4: an abort frees the streams as well as the host.
   for (const Ticket wait : {all_connected, outcome.wait}) {
     if (!wait) continue;
-    for (const Queued& queued : calls) {
-      std::vector<Ticket>& waits = queued.member->host_waits;
-      std::erase_if(waits, [&](Ticket each) { return each == wait || graph_.is_reached(each); });
-      waits.push_back(wait);
-    }
+    for (const Queued& queued : calls) note_wait(queued.member->host_waits, wait, graph_);
   }
   return outcome;
 }
@@ -252,10 +254,12 @@ void ProcessState::launch(std::span<const Queued> calls, Launches& made) {
   const bool is_alone = calls.size() == 1;
   const bool is_copy =
       member.communicator->size() == 1 && !is_point_to_point(first.call.signature.function);  // M7
+  const StreamId stream = first.call.stream;
   const Ticket issued = gate();
-  const Ticket begin = graph_.add_step(is_alone ? StepKind::start : StepKind::launch, first.origin);
-  const Ticket end =
-      is_alone ? graph_.add_step(StepKind::complete, first.origin) : graph_.add(first.origin);
+  const Ticket begin =
+      graph_.add_step(is_alone ? StepKind::start : StepKind::launch, first.origin, stream);
+  const Ticket end = is_alone ? graph_.add_step(StepKind::complete, first.origin, stream)
+                              : graph_.add(first.origin);
 
   // G2, G5: the kernel takes its place now, in all of its streams.
   for (const Queued& queued : calls) streams_.follow(begin, queued.call.stream);
@@ -265,7 +269,7 @@ void ProcessState::launch(std::span<const Queued> calls, Launches& made) {
   graph_.depend(end, begin, Order::edge);
 
   if (!is_copy) {
-    std::deque<Ticket>& launches = member.launches;
+    Ring<Ticket>& launches = member.launches;
     if (!launches.empty()) graph_.depend(begin, launches.back(), Order::edge);  // G9
     if (launches.size() >= std::max(rules.queue_depth, 1U)) {
       if (rules.queue_depth > 0) {  // M18
@@ -287,8 +291,8 @@ void ProcessState::launch(std::span<const Queued> calls, Launches& made) {
     const Signature& signature = queued.call.signature;
     Seat seat{queued.origin, signature, issued, begin, end};
     if (!is_alone) {
-      seat.start = graph_.add_step(StepKind::start, queued.origin);
-      seat.complete = graph_.add_step(StepKind::complete, queued.origin);
+      seat.start = graph_.add_step(StepKind::start, queued.origin, queued.call.stream);
+      seat.complete = graph_.add_step(StepKind::complete, queued.origin, queued.call.stream);
       graph_.depend(seat.start, begin, Order::edge);
       graph_.depend(seat.complete, seat.start, Order::edge);
       graph_.depend(end, seat.complete, Order::edge);
@@ -340,8 +344,9 @@ void ProcessState::share_device(Device& device, Ticket begin, Ticket end, bool h
 
 // P9: gloo has no streams. Two workers take collectives in order; messages need no worker.
 void ProcessState::run_on_host(Member& member, const Call& event) {
-  const Seat seat{origin_, event.signature, gate(), graph_.add_step(StepKind::start, origin_),
-                  graph_.add_step(StepKind::complete, origin_)};
+  const Seat seat{origin_, event.signature, gate(),
+                  graph_.add_step(StepKind::start, origin_, event.stream),
+                  graph_.add_step(StepKind::complete, origin_, event.stream)};
   graph_.depend(seat.start, seat.issued, Order::edge);
   graph_.depend(seat.start, member.created, Order::edge);
   graph_.depend(seat.complete, seat.start, Order::edge);
@@ -376,6 +381,7 @@ Outcome ProcessState::end_comm(const CommEnd& event) {
 }
 
 Outcome ProcessState::copy(const Copy& event) {
+  work_on(event.stream);
   const CopyWait wait = wait_of(event);
   const Ticket drained = wait == CopyWait::for_stream
                              ? streams_.finished(origin_, Target::stream, event.stream)
@@ -387,7 +393,7 @@ Outcome ProcessState::copy(const Copy& event) {
 }
 
 Ticket ProcessState::add_work(StreamId stream) {
-  const Ticket work = graph_.add_step(StepKind::work, origin_);
+  const Ticket work = graph_.add_step(StepKind::work, origin_, stream);
   streams_.follow(work, stream);
   streams_.precede(work, stream);
   graph_.depend(work, gate(), Order::edge);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <map>
 #include <span>
 #include <unordered_map>
@@ -61,13 +60,13 @@ class ProcessState {
     std::vector<Dependency> connections;
     Ticket queue_room;
     bool is_connected = false;
-    ShortList<Dependency, 2> host_waits;
+    ShortList<Dependency, 1> host_waits;
   };
 
   struct Device {
     Ticket last_launch;
     Ticket last_collective;
-    std::deque<Ticket> slot_holders;  // where slots go in order: the ends of the latest launches
+    Ring<Ticket> slot_holders;  // where slots go in order: the ends of the latest launches
     std::uint32_t pool = kNoIndex;
     std::map<std::uint64_t, std::int32_t> ranks_by_key;
     bool has_two_ranks = false;  // O3: of one communicator, so its kernels must run side by side
@@ -89,6 +88,10 @@ class ProcessState {
   Outcome wait_for(std::span<const Ticket> targets, Order order);
   Outcome wait_for(Ticket target, Order order) { return wait_for({&target, 1}, order); }
   Outcome wait_for(std::span<const Dependency> targets);
+  void work_on(StreamId stream) {
+    if (stream != 0 && !host_.is_driver(thread_))
+      host_.work_on(thread_, streams_.device_of(stream));
+  }
   Ticket gate() { return host_.gate(origin_, thread_); }
 
   Shared& shared_;

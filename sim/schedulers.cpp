@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <numeric>
 #include <set>
-#include <unordered_map>
 
+#include "sim/place_tree.hpp"
 #include "sim/random.hpp"
 
 namespace ranktape {
@@ -19,41 +20,44 @@ EventIndex long_turn(const Job& job) {
 
 // What runs in order within a process: a stream, or on gloo a communicator.
 std::uint64_t strand_of(const Job& job, const Step& step) {
+  if (step.stream != 0) return hash_of(step.origin.process, step.stream, 0);
   return std::visit(
       [&](const auto& event) {
-        StreamId stream = 0;
         CommId comm = 0;
-        if constexpr (requires { event.stream; }) stream = event.stream;
-        if constexpr (requires { event.comm; }) comm = stream == 0 ? event.comm : 0;
-        return hash_of(step.origin.process, stream, comm);
+        if constexpr (requires { event.comm; }) comm = event.comm;
+        return hash_of(step.origin.process, 0, comm);
       },
       job.workers[step.origin.process].tape->events[step.origin.event].body);
 }
 
-// Remembers a costly answer for each place in the list of enabled steps, which changes little.
-template <class Answer>
-class Answers {
+// Keeps a score for each enabled step, so that a pick need not look at them all.
+class ScoringScheduler : public Scheduler, EnabledWatcher {
  public:
-  template <class Ask>
-  Answer at(std::span<const Step> enabled, std::size_t index, const Ask& ask) {
-    if (index >= known_.size()) known_.resize(enabled.size());
-    Known& known = known_[index];
-    const Step& step = enabled[index];
-    if (known.origin != step.origin || known.kind != step.kind) {
-      known = {step.origin, ask(step), step.kind};
-    }
-    return known.answer;
+  EnabledWatcher* watcher() override { return this; }
+  EventIndex events_per_turn(const Job& job) const override { return long_turn(job); }
+
+ protected:
+  virtual std::uint64_t score_of(const Step& step) const = 0;
+
+  // A driver other than `play` may not have let it watch.
+  const sim::PlaceTree& scores_of(std::span<const Step> enabled) const {
+    if (!is_watching_) rescore(enabled);
+    return scores_;
   }
-  void forget() { known_.clear(); }
+  void rescore(std::span<const Step> enabled) const {
+    scores_ = {};
+    for (const Step& step : enabled) scores_.push_back(score_of(step));
+  }
 
  private:
-  struct Known {
-    Origin origin;
-    Answer answer{};
-    StepKind kind{};
-  };
+  void on_enabled(const Step& step) override {
+    is_watching_ = true;
+    scores_.push_back(score_of(step));
+  }
+  void on_disabled(std::size_t index) override { scores_.remove(index); }
 
-  std::vector<Known> known_;
+  mutable sim::PlaceTree scores_;
+  bool is_watching_ = false;
 };
 
 class UniformScheduler : public Scheduler {
@@ -69,7 +73,7 @@ class UniformScheduler : public Scheduler {
 // PCT (Burckhardt et al., ASPLOS 2010). The strand of the highest priority runs, and at each change
 // point it drops below all others. A fault that needs d orderings among n strands and k steps shows
 // in at least one of n k^(d-1) runs with d-1 change points.
-class PriorityScheduler : public Scheduler {
+class PriorityScheduler : public ScoringScheduler {
  public:
   PriorityScheduler(const Schedule& schedule, const Job& job) : job_(job), seed_(schedule.seed) {
     Random random(seed_);
@@ -80,45 +84,32 @@ class PriorityScheduler : public Scheduler {
   }
 
   std::size_t pick(std::span<const Step> enabled) override {
-    std::size_t best = highest(enabled);
-    if (change_points_.contains(steps_++)) {
-      lowered_[strand_of(job_, enabled[best])] = --next_low_;
-      priorities_.forget();
-      best = highest(enabled);
-    }
-    return best;
+    const std::size_t best = scores_of(enabled).next_highest(0);
+    if (change_points_.empty() || *change_points_.begin() != steps_++) return best;
+    change_points_.erase(change_points_.begin());
+    lowered_[strand_of(job_, enabled[best])] = --next_low_;
+    rescore(enabled);
+    return scores_of(enabled).next_highest(0);
   }
 
-  EventIndex events_per_turn(const Job& job) const override { return long_turn(job); }
-
  private:
-  std::size_t highest(std::span<const Step> enabled) {
-    const auto priority_of = [&](const Step& step) {
-      constexpr std::uint64_t kAboveLowered = std::uint64_t{1} << 63U;
-      const std::uint64_t strand = strand_of(job_, step);
-      const auto low = lowered_.find(strand);
-      return low != lowered_.end() ? low->second : hash_mix(seed_, strand) | kAboveLowered;
-    };
-    std::size_t best = 0;
-    std::uint64_t best_priority = 0;
-    for (std::size_t index = 0; index < enabled.size(); ++index) {
-      const std::uint64_t priority = priorities_.at(enabled, index, priority_of);
-      if (priority > best_priority) std::tie(best, best_priority) = std::pair(index, priority);
-    }
-    return best;
+  std::uint64_t score_of(const Step& step) const override {
+    constexpr std::uint64_t kAboveLowered = std::uint64_t{1} << 63U;
+    const std::uint64_t strand = strand_of(job_, step);
+    const auto low = lowered_.find(strand);
+    return low != lowered_.end() ? low->second : hash_mix(seed_, strand) | kAboveLowered;
   }
 
   const Job& job_;
   std::uint64_t seed_;
-  std::set<std::uint64_t> change_points_;
-  std::unordered_map<std::uint64_t, std::uint64_t> lowered_;
-  Answers<std::uint64_t> priorities_;
+  std::set<std::uint64_t> change_points_;  // those still ahead
+  std::map<std::uint64_t, std::uint64_t> lowered_;
   std::uint64_t next_low_ = 0;
   std::uint64_t steps_ = 0;
 };
 
 // Picks at random, but a slow step only when there is no other.
-class DelayingScheduler : public Scheduler {
+class DelayingScheduler : public ScoringScheduler {
  public:
   using IsSlow = std::function<bool(const Step&)>;
 
@@ -126,25 +117,18 @@ class DelayingScheduler : public Scheduler {
       : random_(seed), is_slow_(std::move(is_slow)), waits_for_all_events_(waits_for_all_events) {}
 
   std::size_t pick(std::span<const Step> enabled) override {
-    const std::size_t first = random_.below(enabled.size());
-    std::size_t index = first;
-    do {
-      if (!slowness_.at(enabled, index, is_slow_)) return index;
-      if (++index == enabled.size()) index = 0;
-    } while (index != first);
-    return first;
+    return scores_of(enabled).next_highest(random_.below(enabled.size()));
   }
 
-  EventIndex events_per_turn(const Job& job) const override { return long_turn(job); }
-
   bool wants_more(std::span<const Step> enabled) const override {
-    return waits_for_all_events_ && std::all_of(enabled.begin(), enabled.end(), is_slow_);
+    return waits_for_all_events_ && scores_of(enabled).highest() == 0;
   }
 
  private:
+  std::uint64_t score_of(const Step& step) const override { return is_slow_(step) ? 0 : 1; }
+
   Random random_;
   IsSlow is_slow_;
-  Answers<bool> slowness_;
   bool waits_for_all_events_;
 };
 

@@ -140,11 +140,12 @@ class WaitGraph {
       add_meeting_arcs(node, shared_.meetings.all()[point.meeting]);
       return;
     }
-    for (const Dependency& dependency : point.dependencies) {
+    for (const Dependency& dependency : shared_.graph.dependencies_of(tickets_[node])) {
       add_arc(node, dependency.before, kNoIndex, dependency.open_wait);
     }
-    if (point.slot_until && point.phase == Point::Phase::waiting && unmet_[node] == 0) {
-      const Pool& pool = shared_.graph.pool(point.pool);
+    if (point.slot_use == Point::SlotUse::takes && point.phase == Point::Phase::waiting &&
+        unmet_[node] == 0) {
+      const Pool& pool = shared_.graph.pool_of(tickets_[node]);
       if (pool.holders.size() < pool.capacity) return;
       for (const Ticket holder : pool.holders)
         add_arc(node, holder, kNoIndex, OpenWait::kernel_slot);
@@ -202,7 +203,7 @@ Deadlock describe(const WaitGraph::Cycle& cycle, const Shared& shared) {
   for (std::size_t at = 0; at < cycle.size(); ++at) {
     const Point& point = *shared.graph.find(cycle[at].ticket);
     deadlock.needs_eager_wait |= point.mark == Mark::eager_wait;
-    if (point.step || point.mark == Mark::host_wait) deadlock.events.push_back(point.origin);
+    if (point.is_step || point.mark == Mark::host_wait) deadlock.events.push_back(point.origin());
     if (const std::optional<OpenWait> wait = cycle[at].open_wait; wait && !deadlock.needs(*wait)) {
       deadlock.open_waits.push_back(*wait);
     }
@@ -211,7 +212,7 @@ Deadlock describe(const WaitGraph::Cycle& cycle, const Shared& shared) {
     const MeetingState& state = shared.meetings.all()[point.meeting];
     Link link{.meeting = describe(state, shared.graph)};
     const Ticket before = cycle[(at + cycle.size() - 1) % cycle.size()].ticket;
-    const ProcessId waiting = shared.graph.find(before)->origin.process;
+    const ProcessId waiting = shared.graph.find(before)->process;
     for (std::size_t seat = 0; seat < state.seats.size(); ++seat) {
       const bool is_candidate = seat != cycle[at].seat && state.seats[seat].call.process == waiting;
       if (state.seats[seat].complete == before || (is_candidate && !link.waiter.call)) {

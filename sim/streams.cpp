@@ -32,10 +32,8 @@ void Streams::destroy(Origin origin, StreamId id) {
   streams_.erase(id);
 }
 
-void Streams::follow(Ticket point, StreamId id) {
-  const Stream& own = stream(id);
-  graph_.depend(point, own.tail, Order::edge);
-  if (own.kind == StreamKind::non_blocking) return;
+// S1
+void Streams::follow_implicitly(Ticket point, const Stream& own) {
   const Device& device = devices_[own.device];
   if (own.kind == StreamKind::legacy) {
     graph_.depend(point, device.blocking_orphans, Order::edge);
@@ -65,8 +63,8 @@ void Streams::wait_for_event(Origin origin, Ticket gate, const StreamWait& event
 
 Ticket Streams::finished(Origin origin, Target target, std::uint32_t id) {
   if (target == Target::event) {
-    const auto found = events_.find(id);
-    return found == events_.end() ? Ticket{} : found->second;
+    const Ticket* record = events_.find(id);
+    return record == nullptr ? Ticket{} : *record;
   }
   const Ticket point = graph_.add(origin);
   if (target == Target::stream) {
@@ -81,8 +79,7 @@ Ticket Streams::finished(Origin origin, Target target, std::uint32_t id) {
 }
 
 // Evidence that does not describe its streams gets the kind that implies least.
-Streams::Stream& Streams::stream(StreamId id) {
-  if (Stream* found = streams_.find(id)) return *found;
+Streams::Stream& Streams::assume_stream(StreamId id) {
   create({.stream = id});
   return streams_[id];
 }

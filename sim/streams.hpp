@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <unordered_map>
 #include <vector>
 
 #include "sim/cached_map.hpp"
@@ -19,7 +18,11 @@ class Streams {
   void destroy_event(CudaEventId id) { events_.erase(id); }
 
   // Makes `point` follow what is in the stream, and what S1 puts before it.
-  void follow(Ticket point, StreamId id);
+  void follow(Ticket point, StreamId id) {
+    const Stream& own = stream(id);
+    graph_.depend(point, own.tail, Order::edge);
+    if (own.kind != StreamKind::non_blocking) follow_implicitly(point, own);
+  }
   // Makes later work in the stream follow `point`.
   void precede(Ticket point, StreamId id) { stream(id).tail = point; }
 
@@ -45,12 +48,17 @@ class Streams {
     Ticket blocking_orphans;  // ... and S1 still holds for it
   };
 
-  Stream& stream(StreamId id);
+  Stream& stream(StreamId id) {
+    Stream* found = streams_.find(id);
+    return found != nullptr ? *found : assume_stream(id);
+  }
+  Stream& assume_stream(StreamId id);
+  void follow_implicitly(Ticket point, const Stream& own);
   Ticket add_marker(Origin origin, Ticket gate, StreamId id);
 
   Graph& graph_;
-  CachedMap<StreamId, Stream> streams_;
-  std::unordered_map<CudaEventId, Ticket> events_;
+  CachedMap<StreamId, Stream, 8> streams_;
+  CachedMap<CudaEventId, Ticket, 8> events_;
   CachedMap<std::int32_t, Device> devices_;
 };
 

@@ -23,7 +23,7 @@ struct Origin {
 };
 
 // Names a point of the execution that is, or will be, reached. An empty ticket is reached.
-struct Ticket {
+struct alignas(std::uint64_t) Ticket {
   std::uint32_t slot = 0;
   std::uint32_t generation = 0;
 
@@ -49,6 +49,16 @@ struct Step {
   Origin origin;
   Ticket ticket;
   bool takes_slot = false;  // G10: running it can keep another kernel from starting
+  StreamId stream = 0;      // of the event; 0 on gloo
+};
+
+// Follows the list of enabled steps, for a driver that cannot look through all of it at each pick.
+class EnabledWatcher {
+ public:
+  virtual ~EnabledWatcher() = default;
+
+  virtual void on_enabled(const Step& step) = 0;    // it is the list's last
+  virtual void on_disabled(std::size_t index) = 0;  // the last has moved to its place
 };
 
 // A process's place in a communicator.
