@@ -2,6 +2,7 @@
 #include "properties/suite.hpp"
 #include "replay/shrink/shrink.hpp"
 #include "replay/simulated.hpp"
+#include "sim/schedulers.hpp"
 
 namespace ranktape::jobs {
 namespace {
@@ -36,6 +37,41 @@ TEST(Replay, ASeedRepeats) {
       return render_json(explore_on_machine(generate(scenario).trace, exploration));
     };
     RC_ASSERT(run() == run());
+  }));
+}
+
+// Drives a scheduler, with or without telling it how the enabled steps change.
+class Driver : public Scheduler {
+ public:
+  Driver(const Schedule& schedule, const Job& job, bool lets_watch)
+      : driven_(make_scheduler(schedule, job)), lets_watch_(lets_watch) {}
+
+  std::size_t pick(std::span<const Step> enabled) override {
+    return picks.emplace_back(driven_->pick(enabled));
+  }
+  EnabledWatcher* watcher() override { return lets_watch_ ? driven_->watcher() : nullptr; }
+
+  std::vector<std::size_t> picks;
+
+ private:
+  std::unique_ptr<Scheduler> driven_;
+  bool lets_watch_;
+};
+
+TEST(Replay, ASchedulerThatWatchesPicksAsOneThatLooksAtEveryStep) {
+  EXPECT_TRUE(rc::check([] {
+    const Trace trace = generate(any_scenario(kRanksMax / 2)).trace;
+    const Job job = split_into_jobs(trace).at(0);
+    const Schedule schedule =
+        *rc::gen::element(Schedule{*seeds(), {}, Strategy::priorities, {3, 200}},
+                          Schedule{*seeds(), {}, Strategy::stragglers});
+    const auto picks_of = [&](bool lets_watch) {
+      Machine machine;
+      Driver driver(schedule, job, lets_watch);
+      play(job, machine, driver);
+      return driver.picks;
+    };
+    RC_ASSERT(picks_of(true) == picks_of(false));
   }));
 }
 

@@ -28,12 +28,12 @@ class MachineRunner::ValueTracker : public Scheduler {
 
   void on_step(const Job& job, const Machine& machine, const Step& step) override {
     const Cue& cue = cue_of(step.origin);
-    prefetch_after<192>(cue);
-    prefetch_after<256>(cue);
+    prefetch_after(cue, 3);
+    prefetch_after(cue, 4);
     std::uint64_t value = 0;
     if (step.kind == StepKind::start) {
-      prefetch_after<128>(calls_[cue.number]);
-      prefetch_after<128>(runner_.calls_[cue.number]);
+      prefetch_after(calls_[cue.number], 2);
+      prefetch_after(runner_.calls_[cue.number], 2);
       calls_[cue.number].input = cells_[cue.from];
     } else if (step.kind == StepKind::complete) {
       value = cells_[cue.to] = result_of(cue.number, machine, step);

@@ -5,5 +5,5 @@ ranktape_library(
           shadow_memory.cpp standstill.cpp streams.cpp
   USES traces_events)
 
-ranktape_test(sim_test SOURCES machine_test.cpp matching_test.cpp ordering_test.cpp
-                               short_list_test.cpp USES sim)
+ranktape_test(sim_test SOURCES containers_test.cpp machine_test.cpp matching_test.cpp
+                               ordering_test.cpp USES sim)

@@ -26,7 +26,7 @@ Graph::Graph(bool needs_demand, Observer* observer, OnReached on_reached)
 
 void Graph::grow() {
   points_.emplace_back();
-  generations_.push_back(1);
+  generations_.push_back(0);
   if (keeps_dependencies_) dependencies_.emplace_back();
 }
 
@@ -208,9 +208,9 @@ void Graph::disable(Point& point) {
 [[gnu::always_inline]] inline void Graph::reach(std::uint32_t slot) {
   Point& point = points_[slot];
   const Ticket ticket = ticket_at(slot);
-  prefetch_after(point);
+  prefetch_after(point, 8);
   point.phase = Phase::free;
-  if (++generations_[slot] == 0) generations_[slot] = 1;
+  generations_[slot] = 0;
   if (point.mark != Mark::none) --marked_[static_cast<std::size_t>(point.mark)];
   if (observer_ != nullptr) observer_->on_reached(ticket, point.origin());
   if (point.meeting != kNoIndex) on_reached_(point);

@@ -96,7 +96,8 @@ class Graph {
                      .phase = Point::Phase::waiting,
                      .holds = 1};
     if (mark != Mark::none) ++marked_[static_cast<std::size_t>(mark)];
-    return {slot, generations_[slot]};
+    if (++latest_generation_ == 0) latest_generation_ = 1;
+    return {slot, generations_[slot] = latest_generation_};
   }
   Ticket add_step(StepKind kind, Origin origin, StreamId stream) {
     const Ticket ticket = add(origin);
@@ -203,8 +204,9 @@ class Graph {
   EnabledWatcher* watcher_ = nullptr;
   OnReached on_reached_;
   std::vector<Point> points_;
-  // By slot. Most questions are about points long reached, and need nothing else of them.
+  // By slot, or 0. Most questions are about points long reached, and need nothing else of them.
   std::vector<std::uint32_t> generations_;
+  std::uint32_t latest_generation_ = 0;
   PooledLists<Arc> arcs_;
   // By slot. A run that meets no trouble never looks back, so these are kept from the first look
   // on.

@@ -38,19 +38,10 @@ HappensBefore::HappensBefore(const Job& job) : job_(job), lessons_(job.workers.s
   arcs_.reserve(2 * events);
 }
 
+// The graph numbers its points from 1, and that number is a ticket's generation.
 HappensBefore::Node HappensBefore::node_of(Ticket ticket) {
-  if (slots_.size() <= ticket.slot) slots_.resize(ticket.slot + 1);
-  Slot& slot = slots_[ticket.slot];
-  for (; slot.latest_generation < ticket.generation; ++slot.latest_generation) {
-    slot.earlier.push_back(std::exchange(slot.latest, 0));
-  }
-  Node& node =
-      ticket.generation == slot.latest_generation ? slot.latest : slot.earlier[ticket.generation];
-  if (node == 0) {
-    node = nodes_.size();
-    nodes_.emplace_back();
-  }
-  return node;
+  while (nodes_.size() <= ticket.generation) nodes_.emplace_back();
+  return ticket.generation;
 }
 
 void HappensBefore::on_edge(Ticket before, Ticket after) {

@@ -70,13 +70,6 @@ class HappensBefore : public Observer {
     std::uint32_t next = 0;
   };
 
-  // The nodes of the tickets that have had one slot.
-  struct Slot {
-    std::uint32_t latest_generation = 0;
-    Node latest = 0;
-    std::vector<Node> earlier;  // by generation
-  };
-
   Node node_of(Ticket ticket);
   std::uint32_t joined_clock(const NodeState& node);
   ClockView clock_at(std::uint32_t index) const {
@@ -85,7 +78,6 @@ class HappensBefore : public Observer {
   std::uint32_t keep_draft();
 
   const Job& job_;
-  std::vector<Slot> slots_;
   std::vector<NodeState> nodes_{1};
   std::vector<Arc> arcs_{1};
   std::vector<std::uint32_t> entries_;  // of all clocks, end to end; the first clock is empty

@@ -12,17 +12,19 @@ namespace ranktape {
 namespace {
 
 class Feeder {
+  static constexpr EventIndex kAhead = 16;
+
  public:
-  Feeder(const Tape& tape, ProcessId process) : tape_(tape), process_(process) {}
+  Feeder(const Tape& tape, ProcessId process)
+      : tape_(tape), events_(tape.events), process_(process) {}
 
   // False once the tape is used up.
   bool feed(Machine& machine, EventIndex count, Playback& playback) {
-    const std::span<const Event> events = tape_.events;
+    const std::span<const Event> events = events_;
     const EventIndex end = next_ + std::min<EventIndex>(count, events.size() - next_);
     for (; next_ < end; ++next_) {
       const Event& event = events[next_];
-      prefetch_after<1024>(event);
-      prefetch_after<1088>(event);
+      if (next_ + kAhead < end) prefetch_lines<2>(events[next_ + kAhead]);
       const bool is_special = event.as<Call>() != nullptr || event.as<GroupEnd>() != nullptr ||
                               event.as<CommEnd>() != nullptr || event.as<CommShrink>() != nullptr;
       if (is_special) {
@@ -32,6 +34,12 @@ class Feeder {
       }
     }
     return next_ < events.size();
+  }
+
+  // With thousands of ranks, a turn is too short for anything else to foresee the next.
+  void prefetch() const {
+    constexpr std::size_t kLines = kAhead * sizeof(Event) / kCacheLineBytes + 1;
+    if (next_ < events_.size()) prefetch_lines<kLines>(events_[next_]);
   }
 
   // Saves going back to a call's event, long after it has left the cache.
@@ -95,6 +103,7 @@ class Feeder {
   }
 
   const Tape& tape_;
+  std::span<const Event> events_;
   ProcessId process_;
   EventIndex next_ = 0;
   bool has_received_ = false;
@@ -170,7 +179,10 @@ Playback play_until(const Job& job, Machine& machine, Scheduler& scheduler,
   const EventIndex turn = scheduler.events_per_turn(job);
   for (bool has_more = true; has_more;) {
     has_more = false;
-    for (Feeder& feeder : feeders) has_more |= feeder.feed(machine, turn, playback);
+    for (std::size_t at = 0; at < feeders.size(); ++at) {
+      if (at + 1 < feeders.size()) feeders[at + 1].prefetch();
+      has_more |= feeders[at].feed(machine, turn, playback);
+    }
     run(job, machine, scheduler, has_more, feeders, playback);
     if (has_more && is_answered()) return playback;
   }

@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
-namespace ranktape::sim {
+#include "traces/prefetch.hpp"
 
-inline constexpr std::size_t kCacheLineBytes = 64;
+namespace ranktape::sim {
 
 template <class T>
 class PooledLists {
