@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "sim/calls.hpp"
+#include "traces/main_tensors.hpp"
 
 namespace ranktape {
 namespace {
@@ -77,10 +78,7 @@ bool labels_differ(const Operation& one, const Operation& other) {
 const Tensor* sole_tensor(const Catalog& catalog, const CallView& call) {
   if (call.operation == nullptr) return nullptr;
   const Function function = call.signature.function;
-  const bool only_receives =
-      function == Function::recv || function == Function::scatter || call.operation->inputs.empty();
-  const auto& tensors = only_receives && !call.operation->outputs.empty() ? call.operation->outputs
-                                                                          : call.operation->inputs;
+  const auto& tensors = main_tensors(*call.operation);
   return tensors.size() == 1 && function != Function::barrier ? &catalog[tensors.front()] : nullptr;
 }
 

@@ -9,7 +9,6 @@ namespace ranktape {
 namespace {
 
 constexpr std::uint8_t kLongTime = 255;
-constexpr std::uint64_t kNewCudaEvent = 0;
 constexpr std::size_t kShapeBytesUsual = 12;
 
 struct Parsed {
@@ -123,6 +122,7 @@ ColumnCursor::ColumnCursor(const Columns& columns)
       times_(columns.times),
       long_times_(columns.long_times) {
   shapes_.reserve(columns.shapes.size() / kShapeBytesUsual);
+  recorded_.reserve(cuda_events_.size());
   for (Decoder all(columns.shapes); !all.at_end();) {
     shapes_.push_back(parse(all.get<std::string_view>()).shape);
     if (!segment::is_event_kind(shapes_.back().kind)) throw DecodeError("a shape is no event's");
@@ -134,24 +134,49 @@ ColumnCursor::ColumnCursor(const Columns& columns)
   if (excess > INT32_MAX) throw DecodeError("an event has no shape");
 }
 
-std::uint64_t ColumnCursor::take_cuda_event(const Shape& shape) {
-  if (shape.operand == Operand::none) return 0;
-  if (shape.operand == Operand::used) {
-    if (shape.distance > recorded_.size()) throw DecodeError("a CUDA event was never recorded");
-    return shape.distance == 0 ? cuda_events_.get<CudaEventId>()
-                               : recorded_[recorded_.size() - shape.distance];
+std::uint64_t ColumnCursor::take_long_number(std::string_view& column) {
+  Decoder decoder(column);
+  const auto number = decoder.get<std::uint64_t>();
+  column = decoder.rest();
+  return number;
+}
+
+void ColumnCursor::skip_targets(std::size_t count) {
+  std::size_t at = 0;
+  for (; count > 0 && at < targets_.size(); ++at) {
+    count -= static_cast<std::uint8_t>(targets_[at]) < 0x80 ? 1 : 0;
   }
-  const auto code = cuda_events_.get<std::uint64_t>();
-  const std::uint64_t event = code == kNewCudaEvent ? highest_cuda_event_ + 1 : code - 1;
-  highest_cuda_event_ = std::max(highest_cuda_event_, event);
-  return recorded_.emplace_back(event);
+  targets_.remove_prefix(at);
+}
+
+std::uint64_t ColumnCursor::take_use(const Shape& shape) {
+  if (shape.operand == Operand::none) return 0;
+  if (shape.distance > recorded_.size()) throw DecodeError("a CUDA event was never recorded");
+  if (shape.distance > 0) return recorded_[recorded_.size() - shape.distance];
+  Decoder decoder(cuda_events_);
+  const auto event = decoder.get<CudaEventId>();
+  cuda_events_ = decoder.rest();
+  return event;
 }
 
 std::uint64_t ColumnCursor::time_at(std::size_t index) {
   if (index >= times_.size()) throw DecodeError("an event has no time");
   std::uint64_t sum = 0;
   std::uint64_t long_ones = 0;
-  for (std::size_t at = timed_; at <= index; ++at) {
+  std::size_t at = timed_;
+  // In blocks whose sums fit narrow numbers, of which a vector holds many.
+  for (constexpr std::size_t kBlock = 128; at + kBlock <= index; at += kBlock) {
+    std::uint16_t block_sum = 0;
+    std::uint8_t block_long_ones = 0;
+    for (std::size_t each = 0; each < kBlock; ++each) {
+      const auto time = static_cast<std::uint8_t>(times_[at + each]);
+      block_sum += time;
+      block_long_ones += time == kLongTime ? 1 : 0;
+    }
+    sum += block_sum;
+    long_ones += block_long_ones;
+  }
+  for (; at <= index; ++at) {
     sum += static_cast<std::uint8_t>(times_[at]);
     long_ones += static_cast<std::uint8_t>(times_[at]) == kLongTime ? 1 : 0;
   }

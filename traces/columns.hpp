@@ -5,6 +5,7 @@
 // through it without decoding each event. docs/trace-format.md specifies the columns.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string>
@@ -30,6 +31,8 @@ struct Columns {
 enum class Operand : std::uint8_t { none, recorded, used, completed, awaited, sampled };
 
 constexpr bool is_target(Operand operand) { return operand >= Operand::completed; }
+
+inline constexpr std::uint64_t kNewCudaEvent = 0;
 
 struct Shape {
   std::string_view record;  // an event's, with 0 for its time
@@ -80,22 +83,43 @@ class ColumnCursor {
   // To be called in order, for all events with CUDA events as operands or for none of them, and
   // likewise for those with targets.
   std::uint64_t take_operand(const Shape& shape) {
-    if (!is_target(shape.operand)) return take_cuda_event(shape);
-    std::uint64_t& latest = latest_targets_[static_cast<std::size_t>(shape.operand) -
-                                            static_cast<std::size_t>(Operand::completed)];
-    return latest += static_cast<std::uint64_t>(targets_.get<std::int64_t>());
+    if (is_target(shape.operand)) return take_target(shape.operand);
+    return shape.operand == Operand::recorded ? take_record() : take_use(shape);
   }
+  std::uint64_t take_target(Operand kind) {
+    const std::uint64_t bits = take_number(targets_);
+    return latest_targets_[static_cast<std::size_t>(kind) -
+                           static_cast<std::size_t>(Operand::completed)] +=
+           (bits >> 1U) ^ (0 - (bits & 1U));
+  }
+  std::uint64_t take_record() {
+    const std::uint64_t code = take_number(cuda_events_);
+    const std::uint64_t event = code == kNewCudaEvent ? highest_cuda_event_ + 1 : code - 1;
+    highest_cuda_event_ = std::max(highest_cuda_event_, event);
+    return recorded_.emplace_back(event);
+  }
+  // In place of taking them. Later targets of their kinds are then wrong.
+  void skip_targets(std::size_t count);
 
   // Of the segment's event at `index`, which is no lower than at the last call.
   std::uint64_t time_at(std::size_t index);
 
  private:
-  std::uint64_t take_cuda_event(const Shape& shape);
+  static std::uint64_t take_number(std::string_view& column) {
+    if (column.empty() || static_cast<std::uint8_t>(column.front()) >= 0x80) {
+      return take_long_number(column);
+    }
+    const auto number = static_cast<std::uint8_t>(column.front());
+    column.remove_prefix(1);
+    return number;
+  }
+  static std::uint64_t take_long_number(std::string_view& column);
+  std::uint64_t take_use(const Shape& shape);
 
   std::vector<Shape> shapes_;
-  Decoder targets_;
+  std::string_view targets_;
   std::array<std::uint64_t, 3> latest_targets_{};
-  Decoder cuda_events_;
+  std::string_view cuda_events_;
   std::vector<std::uint64_t> recorded_;
   std::uint64_t highest_cuda_event_ = 0;
   std::string_view times_;

@@ -19,6 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kCompressionLevel = 3;
+constexpr int kMatchesOnlyLevel = -1;
 
 std::string read_file(const fs::path& path, std::size_t bytes_max) {
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
@@ -85,15 +86,25 @@ std::string read_open(std::string_view file, ColumnBuilder& builder) {
   return "is cut short after byte " + std::to_string(std::min(at, file.size()));
 }
 
-std::string compress(std::string_view plain) {
+std::string compress(std::string_view plain, int level = kCompressionLevel) {
   thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
                                                                                   ZSTD_freeCCtx);
   std::string packed(ZSTD_compressBound(plain.size()), '\0');
   const std::size_t size = ZSTD_compressCCtx(context.get(), packed.data(), packed.size(),
-                                             plain.data(), plain.size(), kCompressionLevel);
+                                             plain.data(), plain.size(), level);
   if (ZSTD_isError(size) != 0) throw std::runtime_error(ZSTD_getErrorName(size));
   packed.resize(size);
   return packed;
+}
+
+// Many fingerprints make the shapes long. Huffman codes shorten those little, and undoing them
+// would be a quarter of a check's time.
+std::string compress_shapes(std::string_view shapes) {
+  constexpr std::size_t kLongBytes = 16 << 10;
+  std::string small = compress(shapes);
+  if (small.size() < kLongBytes) return small;
+  std::string quick = compress(shapes, kMatchesOnlyLevel);
+  return quick.size() <= small.size() + small.size() / 8 ? quick : small;
 }
 
 std::string decompress(std::string_view packed, std::uint64_t size) {
@@ -206,7 +217,7 @@ std::string pack_segment(segment::Header header, const Columns& columns) {
   for (const std::string* column : {&columns.preface, &columns.shapes, &numbers, &columns.targets,
                                     &columns.cuda_events, &columns.times, &columns.long_times}) {
     encoder.put(column->size());
-    encoder.put(compress(*column));
+    encoder.put(column == &columns.shapes ? compress_shapes(*column) : compress(*column));
     plain_bytes += column->size();
   }
 

@@ -34,10 +34,12 @@ class Abridger::Pass {
       whole_.builder_.add(preface_.process_record());
     }
     for (std::size_t number = 0; number < uses_.size(); ++number) prepare(number);
-    if (std::ranges::any_of(uses_, [](const Use& use) { return use.next_state == kOutside; })) {
-      const auto first = std::ranges::find_if(
-          sequence_, [&](std::uint32_t number) { return uses_[number].next_state != kUnchanged; });
-      if (first != sequence_.end() && uses_[*first].next_state == kOutside) state_ = kInCollective;
+    if (std::ranges::any_of(uses_, [](const Use& use) { return use.next_state() == kOutside; })) {
+      const auto first = std::ranges::find_if(sequence_, [&](std::uint32_t number) {
+        return uses_[number].next_state() != kUnchanged;
+      });
+      if (first != sequence_.end() && uses_[*first].next_state() == kOutside)
+        state_ = kInCollective;
     }
   }
 
@@ -74,33 +76,51 @@ class Abridger::Pass {
         continue;
       }
       omit(stop);
-      for (std::size_t number = 0; number < uses_.size(); ++number) tally(number);
+      for (const std::size_t number : routine_) tally(number);
     }
   }
 
  private:
+  enum Attention : std::uint8_t { kRecord = 1, kTarget = 2, kUse = 4, kLook = 8, kReturn = 16 };
   struct Use {
     std::array<std::uint32_t, 3> counts{};  // by SpanState
-    SpanState next_state = kUnchanged;
-    bool has_operand = false;
-    bool needs_a_look = false;
-    bool is_return = false;
+    // The next state is the bits of this one that are kept, with these others.
+    std::uint8_t state_kept = kUnchanged;
+    std::uint8_t state_set = 0;
+    std::uint8_t attention = 0;
+    Operand operand = Operand::none;
+
+    void leads_to(SpanState state) {
+      state_kept = 0;
+      state_set = state;
+    }
+    SpanState next_state() const { return static_cast<SpanState>(state_kept | state_set); }
   };
+
+  static std::uint8_t attention_for(const Shape& shape) {
+    if (is_target(shape.operand)) return kTarget;
+    if (shape.operand == Operand::recorded) return kRecord;
+    // One that is told by its distance takes nothing from the columns.
+    if (shape.operand == Operand::used && shape.distance == 0) return kUse;
+    if (shape.kind == Return::kKind) return kReturn;
+    const bool needs_a_look = habit_of(shape.kind) == Habit::lasting ||
+                              shape.kind == GroupStart::kKind || shape.kind == GroupEnd::kKind ||
+                              shape.kind == OptimizerSettings::kKind;
+    return needs_a_look ? kLook : 0;
+  }
 
   void prepare(std::size_t number) {
     const Shape& shape = cursor_.shapes()[number];
     Use& use = uses_[number];
-    // One that is told by its distance takes nothing from the columns.
-    use.has_operand =
-        shape.operand != Operand::none && (shape.operand != Operand::used || shape.distance == 0);
-    use.is_return = shape.kind == Return::kKind;
-    use.needs_a_look = habit_of(shape.kind) == Habit::lasting || shape.kind == GroupStart::kKind ||
-                       shape.kind == GroupEnd::kKind || shape.kind == OptimizerSettings::kKind;
-    if (shape.kind == SpanEnd::kKind) use.next_state = kOutside;
+    use.attention = attention_for(shape);
+    use.operand = shape.operand;
+    if (shape.kind == SpanEnd::kKind) use.leads_to(kOutside);
     if (shape.kind == SpanBegin::kKind) {
-      use.next_state =
-          is_point_to_point(operation_of(shape).signature.function) ? kInMessage : kInCollective;
+      use.leads_to(is_point_to_point(operation_of(shape).signature.function) ? kInMessage
+                                                                             : kInCollective);
     }
+    // Most shapes of a long tape are fingerprints, which count for nothing.
+    if (habit_of(shape.kind) == Habit::routine) routine_.push_back(number);
   }
 
   Operation operation_of(const Shape& span) const {
@@ -123,34 +143,52 @@ class Abridger::Pass {
   void omit(std::size_t stop) {
     const std::size_t first = at_;
     const EventIndex base = whole_.next_ - at_;
-    const EventIndex kept_end = whole_.splices_.end();
     const std::size_t put_before = whole_.builder_.event_count();
-    std::uint32_t state = state_;
-    bool awaits_return = true;
-    const std::uint32_t* numbers = sequence_.data();
-    Use* uses = uses_.data();
-    for (std::size_t at = first; at < stop; ++at) {
-      const std::uint32_t number = numbers[at];
-      Use& use = uses[number];
-      ++use.counts[state];
-      state = use.next_state == kUnchanged ? state : std::uint32_t{use.next_state};
-      if (use.has_operand) {
-        const Shape& shape = cursor_.shapes()[number];
-        const std::uint64_t operand = cursor_.take_operand(shape);
-        if (operand >= kept_end || !is_target(shape.operand)) continue;
-        at_ = at;
+    const EventIndex kept_end = whole_.splices_.end();
+    for (bool awaits_return = true; at_ < stop; ++at_) {
+      const std::optional<std::uint64_t> target = pass_by(stop, kept_end, awaits_return);
+      if (at_ == stop) break;
+      const Shape& shape = cursor_.shapes()[sequence_[at_]];
+      if (target) {
         // What became of a kept call, or of a kept sample, is worth knowing.
-        const auto place = whole_.splices_.place_of(operand);
+        const auto place = whole_.splices_.place_of(*target);
         if (place && shape.operand != Operand::awaited) put(*place);
-      } else if (use.needs_a_look || (use.is_return && awaits_return)) {
-        at_ = at;
-        awaits_return = look_at(cursor_.shapes()[number], base + at);
+      } else if (shape.operand == Operand::used && shape.distance == 0) {
+        cursor_.take_operand(shape);
+      } else {
+        awaits_return = look_at(shape, base + at_);
       }
     }
-    at_ = stop;
     whole_.next_ = base + stop;
-    state_ = state;
     whole_.count(Counted::events, stop - first - (whole_.builder_.event_count() - put_before));
+  }
+
+  // Counts events, up to and with the first that needs more. Returns its target, if it has one.
+  [[gnu::noinline]] std::optional<std::uint64_t> pass_by(std::size_t stop, EventIndex kept_end,
+                                                         bool awaits_return) {
+    const std::uint8_t watched = kRecord | kTarget | kUse | kLook | (awaits_return ? kReturn : 0);
+    const std::uint32_t* at = sequence_.data() + at_;
+    const std::uint32_t* const end = sequence_.data() + stop;
+    Use* uses = uses_.data();
+    std::size_t state = state_;
+    std::optional<std::uint64_t> target;
+    for (; at != end; ++at) {
+      Use& use = uses[*at];
+      ++use.counts[state];
+      state = (state & use.state_kept) | use.state_set;
+      if ((use.attention & watched) == 0) continue;
+      if (use.attention == kRecord) {
+        cursor_.take_record();
+      } else if (use.attention != kTarget) {
+        break;
+      } else if (const std::uint64_t index = cursor_.take_target(use.operand); index < kept_end) {
+        target = index;
+        break;
+      }
+    }
+    at_ = at - sequence_.data();
+    state_ = state;
+    return target;
   }
 
   // Returns whether any thread's Return is to be kept. Communicators that one thread makes together
@@ -269,7 +307,8 @@ class Abridger::Pass {
   const std::vector<std::uint32_t>& sequence_;
   Preface preface_;
   ColumnCursor cursor_;
-  std::vector<Use> uses_;  // by shape
+  std::vector<Use> uses_;             // by shape
+  std::vector<std::size_t> routine_;  // shapes
   std::vector<bool> is_cited_;
   std::size_t at_ = 0;
   std::uint32_t state_ = kOutside;

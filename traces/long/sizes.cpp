@@ -1,6 +1,7 @@
 #include "traces/long/sizes.hpp"
 
 #include "traces/long/routine.hpp"
+#include "traces/main_tensors.hpp"
 
 namespace ranktape {
 namespace {
@@ -65,9 +66,7 @@ Sizes::Parts Sizes::parts_of(const Operation& operation, const Preface& preface)
       hash_text(operation.name, hash_text(operation.label, form_of(signature) + operation.group));
   std::uint64_t sizes = hash_of(signature.count);
 
-  const bool only_receives = signature.function == Function::recv ||
-                             signature.function == Function::scatter || operation.inputs.empty();
-  const auto& tensors = only_receives ? operation.outputs : operation.inputs;
+  const auto& tensors = main_tensors(operation);
   if (tensors.size() == 1 && signature.count != kUnknownCount) {
     const Tensor tensor = preface.decode(tensors.front());
     form = hash_text(tensor.device, hash_mix(form, static_cast<std::uint64_t>(tensor.type)));
@@ -106,7 +105,7 @@ void Sizes::skip(Tally omitted) {
     default: return;
   }
   const std::uint32_t channel = channel_of(omitted, omitted.what != what);
-  turns_[channel] += 2 * omitted.count;
+  turns_[channel] += kTurn * omitted.count;
 }
 
 std::uint32_t Sizes::channel_of(const Tally& tally, bool is_group) {

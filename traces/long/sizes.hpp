@@ -24,8 +24,10 @@ class Sizes {
 
   Parts parts_of(const Shape& shape, const Preface& preface);
 
-  // An odd factor for the channel's next call, so that the right sizes in a wrong order show.
-  std::uint64_t take_turn(std::uint32_t channel) { return turns_[channel] += 2; }
+  // By channel, an odd factor for its latest call, so that the right sizes in a wrong order show.
+  // Each call adds kTurn. Valid until the next use of this object.
+  std::uint64_t* turns() { return turns_.data(); }
+  static constexpr std::uint64_t kTurn = 2;
   void skip(Tally omitted);
 
  private:

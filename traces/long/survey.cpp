@@ -1,11 +1,13 @@
 #include "traces/long/survey.hpp"
 
 #include <algorithm>
+#include <map>
 #include <span>
 
 #include "traces/hash.hpp"
 #include "traces/long/routine.hpp"
 #include "traces/long/sizes.hpp"
+#include "traces/prefetch.hpp"
 
 namespace ranktape {
 namespace {
@@ -33,6 +35,8 @@ class Surveyor {
     preface_ = &preface;
     cursor_ = &cursor;
     is_abridged_ = is_abridged;
+    targets_passed_ = 0;
+    questions_.clear();
     effects_.assign(cursor.shapes().size(), {});
     run(columns.sequence);
     survey_.events += columns.sequence.size();
@@ -48,18 +52,25 @@ class Surveyor {
     kUnprepared = 1,
     kLasting = 2,
     kTick = 4,
-    kTarget = 8,
+    kAnswer = 8,
     kSample = 16,
     kOpener = 32,  // a cut may come before it
-    kAlways = kUnprepared | kLasting | kTick | kTarget | kSample,
+    kAlways = kUnprepared | kLasting | kTick | kAnswer | kSample,
   };
-  struct Effect {
+  // Four counts in one number, so that an event takes one addition.
+  struct Counts {
+    static constexpr std::size_t kEventsMax = 1U << 14U;  // that none can overflow in
+    static constexpr std::uint64_t kCall = 1;
+    static constexpr std::uint64_t kCompletion = kCall << 16U;
+    static constexpr std::uint64_t kTarget = kCall << 32U;
+    static constexpr std::uint64_t kDeeper = kCall << 48U;
+  };
+  struct alignas(kCacheLineBytes) Effect {
     std::uint64_t factor = 1;  // of the hashes so far; with no terms, it changes nothing
     std::uint64_t term = 0;
-    std::uint64_t weight = 0;
+    std::uint64_t weight = 0;  // only with a channel
+    std::uint64_t counts = 0;
     Sizes::Parts parts;
-    std::int16_t depth = 0;
-    std::uint8_t calls = 0;
     std::uint8_t flags = kUnprepared;
   };
   struct Sums {
@@ -75,42 +86,57 @@ class Surveyor {
   };
 
   void run(std::span<const std::uint32_t> sequence) {
-    const Effect* effects = effects_.data();
-    Sums sums = sums_;
-    std::uint8_t watched = watched_flags();
-    for (std::size_t at = 0; at < sequence.size(); ++at) {
-      const Effect& effect = effects[sequence[at]];
-      if ((effect.flags & watched) != 0) {
-        sums_ = sums;
-        look_at(sequence[at], survey_.events + at);
+    const std::uint32_t* at = sequence.data();
+    const std::uint32_t* const end = at + sequence.size();
+    while (at != end) {
+      if ((effects_[*at].flags & watched_flags()) != 0) {
+        look_at(*at, survey_.events + (at - sequence.data()));
         if (is_over_) return;
-        sums = sums_;
-        watched = watched_flags();
       }
-      Conduct& conduct = sums.conduct;
-      conduct.exact = conduct.exact * effect.factor + effect.term;
-      conduct.form = conduct.form * effect.factor + effect.parts.form;
-      if (effect.parts.channel != 0) {
-        conduct.discord += effect.parts.weight * sizes_.take_turn(effect.parts.channel);
-      }
-      sums.balance += effect.weight;
-      sums.calls += effect.calls;
-      sums.depth += effect.depth;
+      at = add_up(at, at + std::min<std::size_t>(end - at, Counts::kEventsMax));
     }
-    sums_ = sums;
+  }
+
+  // The first event, and all after it that need no closer look. Returns where it stopped.
+  [[gnu::noinline]] const std::uint32_t* add_up(const std::uint32_t* at, const std::uint32_t* end) {
+    const Effect* effects = effects_.data();
+    const std::uint8_t watched = watched_flags();
+    std::uint64_t* turns = sizes_.turns();
+    Conduct conduct = sums_.conduct;
+    std::uint64_t balance = sums_.balance;
+    std::uint64_t counts = 0;
+    for (const Effect* effect = effects + *at;;) {
+      conduct.exact = conduct.exact * effect->factor + effect->term;
+      conduct.form = conduct.form * effect->factor + effect->parts.form;
+      counts += effect->counts;
+      if (const std::uint32_t channel = effect->parts.channel; channel != 0) {
+        conduct.discord += effect->parts.weight * (turns[channel] += Sizes::kTurn);
+        balance += effect->weight;
+      }
+      if (++at == end) break;
+      effect = effects + *at;
+      if ((effect->flags & watched) != 0) break;
+    }
+    sums_.conduct = conduct;
+    sums_.balance = balance;
+    sums_.calls += static_cast<std::uint16_t>(counts);
+    sums_.completions += static_cast<std::uint16_t>(counts / Counts::kCompletion);
+    targets_passed_ += static_cast<std::uint16_t>(counts / Counts::kTarget);
+    sums_.depth += static_cast<std::int16_t>(counts / Counts::kDeeper);
+    return at;
   }
 
   std::uint8_t watched_flags() const { return ticks_ >= next_cut_ ? kAlways | kOpener : kAlways; }
 
-  [[gnu::noinline]] void look_at(std::uint32_t number, EventIndex index) {
+  void look_at(std::uint32_t number, EventIndex index) {
     const Shape& shape = cursor_->shapes()[number];
     Effect& effect = effects_[number];
-    if (effect.flags == kUnprepared) effect = effect_of(shape);
+    if (effect.flags == kUnprepared) prepare(shape, effect);
     if ((effect.flags & kOpener) != 0 && ticks_ >= next_cut_) cut(index);
     if ((effect.flags & kTick) != 0) ++ticks_;
     if ((effect.flags & kLasting) != 0) take_lasting(shape.decode());
     if ((effect.flags & kSample) != 0) take_sample(number, index);
-    if ((effect.flags & kTarget) != 0) take_answer(shape, cursor_->take_operand(shape));
+    if ((effect.flags & kAnswer) != 0) take_answer(shape);
   }
 
   void cut(EventIndex index) {
@@ -124,38 +150,40 @@ class Surveyor {
     is_over_ = survey_.has_too_many_pieces = survey_.pieces.size() > pieces_max_;
   }
 
-  Effect effect_of(const Shape& shape) {
-    Effect effect{.flags = 0};
+  void prepare(const Shape& shape, Effect& effect) {
+    effect.flags = 0;
     if (habit_of(shape.kind) != Habit::incidental) {
       effect.term = hash_text(shape.record);
       effect.parts = sizes_.parts_of(shape, *preface_);
       effect.factor = hash_of(effect.parts.form) | 1U;
     }
+    const bool has_operand = shape.operand != Operand::none;
     switch (shape.kind) {
       case Call::kKind: weigh(*shape.decode().as<Call>(), effect); break;
       case SpanBegin::kKind:
       case GroupStart::kKind:
-      case BackwardBegin::kKind: effect.depth = 1; [[fallthrough]];
+      case BackwardBegin::kKind: effect.counts = Counts::kDeeper; [[fallthrough]];
       case ModelInput::kKind: effect.flags = kOpener; break;
       case SpanEnd::kKind:
       case GroupEnd::kKind:
-      case BackwardEnd::kKind: effect.depth = -1; break;
+      case BackwardEnd::kKind: effect.counts = 0 - Counts::kDeeper; break;
       case OptimizerStep::kKind:
         effect.flags = ruler_.tick == Ruler::Tick::optimizer_step ? kTick : 0;
         break;
       case Sample::kKind: effect.flags = kSample; break;
-      case WaitCall::kKind:
+      case WaitCall::kKind: effect.counts = has_operand ? Counts::kTarget : 0; break;
       case Complete::kKind:
-      case Fingerprints::kKind: effect.flags = shape.operand == Operand::none ? 0 : kTarget; break;
+        effect.counts = has_operand ? Counts::kTarget + Counts::kCompletion : 0;
+        break;
+      case Fingerprints::kKind: effect.flags = has_operand ? kAnswer : 0; break;
       default: effect.flags = habit_of(shape.kind) == Habit::lasting ? kLasting : 0;
     }
-    return effect;
   }
 
   void weigh(const Call& call, Effect& effect) {
     const Tally tally = tally_of(call);
     effect.weight = scales_.weight_of(tally);
-    effect.calls = static_cast<std::uint8_t>(tally.count);
+    effect.counts = tally.count * Counts::kCall;
     effect.flags = ticks_in(tally) > 0 ? kOpener | kTick : kOpener;
   }
 
@@ -196,6 +224,7 @@ class Surveyor {
   void take_join(const GroupJoin& join) {
     const Preface::Entry* entry = preface_->find(join.definition);
     if (entry == nullptr) return;
+    questions_.clear();
     if (const auto place = place_in_group(entry->fields, rank_)) {
       groups_.add(join.group, hash_text(entry->fields), place->size, place->rank);
     }
@@ -217,19 +246,22 @@ class Surveyor {
   }
 
   void take_sample(std::uint32_t number, EventIndex index) {
-    if (latest_sample_.first != cursor_->shapes()[number].record) {
-      latest_sample_ = {std::string(cursor_->shapes()[number].record),
-                        *cursor_->shapes()[number].decode().as<Sample>()};
+    const auto [entry, is_new] = questions_.try_emplace(number);
+    std::optional<SampleShare>& question = entry->second;
+    if (is_new) {
+      const Sample sample = *cursor_->shapes()[number].decode().as<Sample>();
+      if (sample.subject == Subject::parameters) {
+        question = {0, sample.model,
+                    groups_.weight_of({Counted::collectives, sample.group, 0, 0, 1})};
+      }
     }
-    const Sample& sample = latest_sample_.second;
-    if (sample.subject != Subject::parameters) return;
-    const std::uint64_t share = groups_.weight_of({Counted::collectives, sample.group, 0, 0, 1});
-    asked_.push_back({index, {survey_.pieces.size() - 1, sample.model, share}});
+    if (question)
+      asked_.push_back({index, {survey_.pieces.size() - 1, question->model, question->share}});
   }
 
-  void take_answer(const Shape& shape, EventIndex target) {
-    if (shape.kind == Complete::kKind) ++sums_.completions;
-    if (shape.kind != Fingerprints::kKind) return;
+  void take_answer(const Shape& shape) {
+    cursor_->skip_targets(std::exchange(targets_passed_, 0));
+    const EventIndex target = cursor_->take_target(shape.operand);
     // Answers mostly come in the order of the questions.
     if (answered_ >= asked_.size() || asked_[answered_].index != target) {
       answered_ = std::ranges::lower_bound(asked_, target, {}, &Asked::index) - asked_.begin();
@@ -250,7 +282,6 @@ class Surveyor {
   std::int32_t world_size_ = 0;
   std::vector<Asked> asked_;
   std::size_t answered_ = 0;
-  std::pair<std::string, Sample> latest_sample_;
   Sums sums_;
   std::uint64_t ticks_ = 0;
   std::uint64_t next_cut_;
@@ -260,7 +291,9 @@ class Surveyor {
   const Preface* preface_ = nullptr;
   ColumnCursor* cursor_ = nullptr;
   bool is_abridged_ = false;
-  std::vector<Effect> effects_;  // by shape
+  std::vector<Effect> effects_;                                    // by shape
+  std::map<std::uint32_t, std::optional<SampleShare>> questions_;  // by a Sample's shape
+  std::size_t targets_passed_ = 0;                                 // since the last that was taken
 };
 
 }  // namespace
