@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <future>
+#include <iterator>
 
 #include "check/detectors.hpp"
 #include "check/imported.hpp"
@@ -10,6 +12,7 @@
 #include "check/numbers.hpp"
 #include "check/race_report.hpp"
 #include "check/stale_ids.hpp"
+#include "traces/in_parallel.hpp"
 #include "traces/injection.hpp"
 #include "traces/progress_meter.hpp"
 
@@ -95,15 +98,35 @@ std::vector<void (*)(const Evidence&, Diagnosis&)> detectors_for(const Evidence&
           find_injected_fault,      find_blind_spots};
 }
 
-void check_job(const Evidence& evidence, std::span<const Job> jobs_so_far,
-               const std::string& job_name, Report& report) {
-  Diagnosis diagnosis;
+Diagnosis diagnose(const Evidence& evidence) {
   const auto detectors = detectors_for(evidence);
+  // The search for races takes as long as all the rest, and needs nothing of it.
+  std::future<Diagnosis> races;
+  if (!is_imported(evidence) && threads_for_tapes(evidence.histories.size()) > 1) {
+    races = std::async(std::launch::async | std::launch::deferred, [&] {
+      Diagnosis own;
+      find_buffer_races(evidence, own);
+      return own;
+    });
+  }
+  Diagnosis diagnosis;
   ProgressMeter meter("checking", detectors.size());
   for (const auto find : detectors) {
-    find(evidence, diagnosis);
+    if (find == find_buffer_races && races.valid()) {
+      Diagnosis own = races.get();
+      std::ranges::move(own.candidates, std::back_inserter(diagnosis.candidates));
+      std::ranges::move(own.notices, std::back_inserter(diagnosis.notices));
+    } else {
+      find(evidence, diagnosis);
+    }
     meter.advance();
   }
+  return diagnosis;
+}
+
+void check_job(const Evidence& evidence, std::span<const Job> jobs_so_far,
+               const std::string& job_name, Report& report) {
+  Diagnosis diagnosis = diagnose(evidence);
   for (Candidate& candidate : diagnosis.candidates) {
     explain_by_unwinding(evidence, candidate);
     for (const auto& [process, index] : candidate.frontier) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "traces/hash.hpp"
 
@@ -44,11 +45,41 @@ std::int32_t Group::global_rank(std::int32_t group_rank) const {
   return is_renumbered ? -1 : definition->members[group_rank];
 }
 
-Groups::Groups(const Catalog& catalog, const std::deque<History>& histories) {
-  for (const History& history : histories) add_joins(catalog, history);
+bool has_both_backends(const ProcessGroup& definition) {
+  const std::string& backend = definition.backend;
+  return backend.find("gloo") != std::string::npos && backend.find("nccl") != std::string::npos;
+}
+
+// Goes through each list of members once, and not once for each of them.
+class Groups::Rosters {
+ public:
+  struct Roster {
+    std::uint64_t hash = 0;
+    std::unordered_map<std::int32_t, std::size_t> places;  // by global rank
+  };
+
+  const Roster& of(const ProcessGroup& definition) {
+    const auto [entry, is_new] = rosters_.try_emplace(&definition);
+    Roster& roster = entry->second;
+    if (!is_new) return roster;
+    const std::vector<std::int32_t>& ranks = definition.members;
+    roster.hash = hash_bytes(ranks.data(), ranks.size() * sizeof ranks[0]);
+    for (std::size_t place = 0; place < ranks.size(); ++place) {
+      roster.places.try_emplace(ranks[place], place);
+    }
+    return roster;
+  }
+
+ private:
+  std::unordered_map<const ProcessGroup*, Roster> rosters_;
+};
+
+Groups::Groups(const Catalog& catalog, const std::deque<History>& histories)
+    : seats_(histories.size()) {
+  Rosters rosters;
+  for (const History& history : histories) add_joins(catalog, history, rosters);
   for (Group& group : groups_) {
-    const std::string& backend = group.definition->backend;
-    if (backend.find("gloo") != std::string::npos && backend.find("nccl") != std::string::npos) {
+    if (has_both_backends(*group.definition)) {
       group.on_host = std::make_unique<Group>(
           Group{group.definition, group.rendezvous, group.members, group.is_renumbered});
     }
@@ -56,23 +87,31 @@ Groups::Groups(const Catalog& catalog, const std::deque<History>& histories) {
   for (const History& history : histories) {
     for (const Span& span : history.spans) {
       const Operation& operation = catalog[span.operation];
-      const auto found = by_number_.find({history.id, operation.group});
-      if (found == by_number_.end() || !takes_part(span, history, *found->second.first) ||
+      const Seat* seat = seat_of(history.id, operation.group);
+      if (seat == nullptr || !takes_part(span, history, *seat->group) ||
           is_point_to_point(operation.signature.function)) {
         continue;
       }
-      const auto [group, place] = found->second;
-      side_of(*group, span.is_on_host).members[place].collectives.push_back(&span);
+      side_of(*seat->group, span.is_on_host).members[seat->place].collectives.push_back(&span);
     }
   }
 }
 
 const Group* Groups::find(ProcessId process, std::uint32_t number, bool is_on_host) const {
-  const auto found = by_number_.find({process, number});
-  return found == by_number_.end() ? nullptr : &side_of(*found->second.first, is_on_host);
+  const Seat* seat = seat_of(process, number);
+  return seat == nullptr ? nullptr : &side_of(*seat->group, is_on_host);
 }
 
-void Groups::add_joins(const Catalog& catalog, const History& history) {
+const Groups::Seat* Groups::seat_of(ProcessId process, std::uint32_t number) const {
+  if (process >= seats_.size()) return nullptr;
+  // If a number was given twice, the later stands.
+  const auto after = std::ranges::upper_bound(seats_[process], number, {}, &Seat::number);
+  if (after == seats_[process].begin()) return nullptr;
+  return std::prev(after)->number == number ? &*std::prev(after) : nullptr;
+}
+
+void Groups::add_joins(const Catalog& catalog, const History& history, Rosters& rosters) {
+  std::vector<Seat>& seats = seats_[history.id];
   Identity identity{history.rank()};
   std::map<std::uint64_t, std::ptrdiff_t> repeats;
   for (EventIndex index = 0; index < history.size(); ++index) {
@@ -80,26 +119,28 @@ void Groups::add_joins(const Catalog& catalog, const History& history) {
     const auto* join = history.at(index).as<GroupJoin>();
     if (join == nullptr) continue;
     const ProcessGroup& definition = catalog[join->definition];
-    const std::vector<std::int32_t>& ranks = definition.members;
-    const std::size_t place = std::find(ranks.begin(), ranks.end(), identity.rank) - ranks.begin();
-    if (place == ranks.size()) continue;
+    const Rosters::Roster& roster = rosters.of(definition);
+    const auto found = roster.places.find(identity.rank);
+    if (found == roster.places.end()) continue;
+    const std::size_t place = found->second;
 
     // Names start again after destroy_process_group, so a repeat is another group.
-    const std::uint64_t key = hash_bytes(ranks.data(), ranks.size() * sizeof ranks[0],
-                                         hash_text(definition.name, identity.rendezvous));
+    const std::uint64_t key =
+        hash_mix(hash_text(definition.name, identity.rendezvous), roster.hash);
     std::vector<Group*>& namesakes = by_identity_[key];
     auto open =
         std::find_if(namesakes.begin() + repeats[key], namesakes.end(),
                      [&](const Group* each) { return each->members[place].history == nullptr; });
     repeats[key] = open - namesakes.begin() + 1;
     if (open == namesakes.end()) {
-      open = namesakes.insert(
-          open, &groups_.emplace_back(Group{&definition, identity.rendezvous,
-                                            std::vector<Group::Member>(ranks.size())}));
+      open = namesakes.insert(open, &groups_.emplace_back(Group{
+                                        &definition, identity.rendezvous,
+                                        std::vector<Group::Member>(definition.members.size())}));
     }
     (*open)->members[place] = {&history, index};
     (*open)->is_renumbered |= identity.rank != history.rank();
-    by_number_[{history.id, join->group}] = {*open, place};
+    seats.insert(std::ranges::upper_bound(seats, join->group, {}, &Seat::number),
+                 {join->group, *open, place});
   }
 }
 

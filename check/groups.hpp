@@ -34,6 +34,8 @@ struct Group {
   std::int32_t global_rank(std::int32_t group_rank) const;
 };
 
+bool has_both_backends(const ProcessGroup& definition);
+
 class Groups {
  public:
   Groups(const Catalog& catalog, const std::deque<History>& histories);
@@ -43,11 +45,19 @@ class Groups {
   const Group* find(ProcessId process, std::uint32_t number, bool is_on_host = false) const;
 
  private:
-  void add_joins(const Catalog& catalog, const History& history);
+  class Rosters;
+  struct Seat {
+    std::uint32_t number = 0;
+    Group* group = nullptr;
+    std::size_t place = 0;
+  };
+
+  void add_joins(const Catalog& catalog, const History& history, Rosters& rosters);
+  const Seat* seat_of(ProcessId process, std::uint32_t number) const;
 
   std::deque<Group> groups_;
   std::map<std::uint64_t, std::vector<Group*>> by_identity_;
-  std::map<std::pair<ProcessId, std::uint32_t>, std::pair<Group*, std::size_t>> by_number_;
+  std::vector<std::vector<Seat>> seats_;  // by process, in the order of their numbers
 };
 
 }  // namespace ranktape

@@ -13,6 +13,7 @@ namespace {
 
 // A race can span a cut, so an epoch is checked after the one before it, or after this many calls.
 constexpr std::uint64_t kContextCalls = 16;
+constexpr std::uint64_t kAnchorsInOnePart = 5;
 constexpr std::size_t kSuspectsMax = 8;
 // Of the moments at which replicas parted or met again: local SGD has them without end.
 constexpr std::size_t kFirstTurns = 4;
@@ -189,8 +190,11 @@ class LongCheck::Run {
     const std::vector<Novelty> novelties = choose_epochs(attempt);
     Selection all = finals_[number];
     for (const Novelty& each : novelties) all.add(each.epoch);
-    // One part would hold much of the same, where single epochs are that large.
-    if (all.events() <= std::max(budget_.part, 2 * finals_[number].events())) {
+    // Where single epochs are that large, parts would repeat most of their work as context.
+    const std::uint64_t anchors = finals_[number].events();
+    const std::uint64_t roomy =
+        std::min({kAnchorsInOnePart * anchors, budget_.one_pass, budget_.most});
+    if (all.events() <= std::max({budget_.part, 2 * anchors, roomy})) {
       finals_[number] = std::move(all);
       for (const Novelty& each : novelties) unproven_.push_back(each.key);
       return;

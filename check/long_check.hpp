@@ -16,6 +16,7 @@ struct CheckBudget {
   std::uint64_t part = 1'000'000;
   std::uint64_t variants = 8'000'000;      // for steps that differ from earlier ones only in sizes
   std::uint64_t explanation = 4'000'000;   // for the report of an error
+  std::uint64_t one_pass = 6'000'000;      // for very many ranks, in place of a few parts
   std::uint64_t most = ~std::uint64_t{0};  // where the tapes cannot be cut finely enough
 };
 

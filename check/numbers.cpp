@@ -12,10 +12,7 @@ std::uint64_t collectives_omitted(const Group& group, const Group::Member& membe
   const std::uint64_t all = history.omitted_before(index, Counted::operations, number);
   const std::uint64_t on_host = history.omitted_before(index, Counted::host_operations, number);
   if (group.on_host) return all - on_host;
-  const std::string& backend = group.definition->backend;
-  const bool is_host_side =
-      backend.find("gloo") != std::string::npos && backend.find("nccl") != std::string::npos;
-  return is_host_side ? on_host : all;
+  return has_both_backends(*group.definition) ? on_host : all;
 }
 
 std::uint64_t collectives_omitted(const History& history, const Group* group, EventIndex call) {

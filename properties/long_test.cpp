@@ -15,7 +15,8 @@ namespace fs = std::filesystem;
 constexpr int kRanksMax = 6;
 constexpr std::size_t kSegmentBytes = 8192;
 // A few steps of such jobs.
-constexpr CheckBudget kTight{.whole = 0, .part = 1000, .variants = 0, .explanation = 4000};
+constexpr CheckBudget kTight{
+    .whole = 0, .part = 1000, .variants = 0, .explanation = 4000, .one_pass = 0};
 
 Generated long_job(const Wanted& wanted) {
   Scenario scenario = *scenarios(wanted);
@@ -68,7 +69,9 @@ TEST(LongTraces, CheckingInPartsFindsWhatCheckingTheWholeDoes) {
     const Generated made = any_long_job();
     const Folder folder;
     write_in_small_segments(made.trace, folder.path, kSegmentBytes);
-    LongCheck check(kTight);
+    CheckBudget budget = kTight;
+    if (*rc::gen::element(false, false, true)) budget.one_pass = CheckBudget{}.one_pass;
+    LongCheck check(budget);
     const Report in_parts = check.run(find_tapes({folder.path}), {});
     RC_ASSERT(gist_of(in_parts) == gist_of(check_trace(made.trace)));
     assert_is_right(in_parts, made.truths);
