@@ -73,7 +73,8 @@ bool add_all() {
 int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
-  const ranktape::ScratchFolder folder;
+  // The recorder writes this process's exit, and so needs its folder past the end of `main`.
+  static const ranktape::ScratchFolder folder;
   setenv(ranktape::environment::kTrace, folder.path.c_str(), 1);
   if (!ranktape::add_all()) {
     std::fprintf(stderr, "interposer_benchmark: %s\n", dlerror());

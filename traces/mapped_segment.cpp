@@ -20,6 +20,8 @@ namespace {
 
 constexpr std::size_t kGrowthBytesMin = std::size_t{16} << 10U;
 constexpr std::size_t kGrowthBytesMax = std::size_t{1} << 20U;
+// The caller's lock cannot be released before the record has reached the cache.
+constexpr std::size_t kPrefetchBytes = 256;
 
 [[noreturn]] void fail(int error, const std::string& what) {
   throw std::system_error(error, std::generic_category(), what);
@@ -71,6 +73,7 @@ void MappedSegment::append(std::string_view record) {
   const std::size_t end = size_ + segment::kFrameBytes + segment::padded(record.size());
   // An empty frame tells the end from a cut.
   if (end + segment::kFrameBytes > reserved_) reserve(end + segment::kFrameBytes);
+  __builtin_prefetch(base_ + end + kPrefetchBytes, 1);
   std::memcpy(base_ + size_ + segment::kFrameBytes, record.data(), record.size());
   store(base_ + size_, segment::frame_of(record));
   size_ = end;

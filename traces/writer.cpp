@@ -122,8 +122,12 @@ EventIndex TapeWriter::append(const Event& event) {
       write_event(event, false);
     }
   };
-  std::visit(write, event.body);
-  update_standing(event);
+  if (const Call* call = event.as<Call>()) {  // spared two jumps through tables
+    write(*call);
+  } else {
+    std::visit(write, event.body);
+    update_standing(event);
+  }
   return event_count_++;
 }
 

@@ -24,7 +24,7 @@ if(RANKTAPE_TESTS)
   add_subdirectory(testing)
   ranktape_test(record_hooks_test
     SOURCES cuda_hooks_test.cpp fingerprints_test.cpp forwarding_test.cpp nccl_hooks_test.cpp
-            testing/job.cpp tick_clock_test.cpp
+            light_mutex_test.cpp testing/job.cpp tick_clock_test.cpp
     USES traces fmt::fmt)
   target_compile_definitions(record_hooks_test PRIVATE RECORDER="$<TARGET_FILE:ranktape_record>"
                              TEST_PROGRAMS="${CMAKE_CURRENT_BINARY_DIR}/testing")

@@ -76,7 +76,13 @@ std::optional<EventIndex> Hook::write(EventBody&& body) {
   return write_event(std::move(body));
 }
 
-void Hook::finish(Result result) noexcept {
+EventIndex Hook::write_call(const Call& call) {
+  write_library(*provider_);
+  has_written_ = true;
+  return recorder::append_call(call, &event_count);
+}
+
+void Hook::note_return(Result result) noexcept {
   guarded([&] {
     if (has_written_ && (may_block_ || is_failure(result))) write_event(Return{result});
     if (on_return_) on_return_(result);

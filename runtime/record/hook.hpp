@@ -51,14 +51,19 @@ class Hook {
 
   // Writes the event that stands for this call. A Return follows if the call fails or may block.
   std::optional<EventIndex> write(EventBody&& body);
+  EventIndex write_call(const Call& call);  // may be recorder::kNotWritten
   void may_block() { may_block_ = true; }
 
   // Runs after the call, and after its Return.
   void on_return(std::function<void(Result)> step) { on_return_ = std::move(step); }
 
-  void finish(Result result) noexcept;
+  void finish(Result result) noexcept {
+    if (may_block_ || is_failure(result) || on_return_) note_return(result);
+  }
 
  private:
+  void note_return(Result result) noexcept;
+
   const Hook* outer_;
   const Provider* provider_;
   const void* caller_;

@@ -35,24 +35,31 @@ inline T& per_process() {
   return seen->value;
 }
 
-// A thread_local T would be destroyed before the main thread runs the static destructors.
 template <class T>
-T& per_thread() {
-  static constinit thread_local ForkBound<T>* current = nullptr;
+inline constinit thread_local ForkBound<T>* current_of_thread = nullptr;
+
+template <class T>
+[[gnu::cold, gnu::noinline]] ForkBound<T>* renew_for_thread() {
   static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
   static constinit pthread_key_t key{};
   static constinit bool has_key = false;
-  if (current == nullptr || current->is_inherited()) {
-    pthread_once(&once, [] {
-      has_key = pthread_key_create(&key, [](void*) {
-                  delete current;
-                  current = nullptr;
-                }) == 0;
-    });
-    current = new ForkBound<T>();
-    if (has_key) pthread_setspecific(key, current);
-  }
-  return current->value;
+  pthread_once(&once, [] {
+    has_key = pthread_key_create(&key, [](void*) {
+                delete current_of_thread<T>;
+                current_of_thread<T> = nullptr;
+              }) == 0;
+  });
+  current_of_thread<T> = new ForkBound<T>();
+  if (has_key) pthread_setspecific(key, current_of_thread<T>);
+  return current_of_thread<T>;
+}
+
+// A thread_local T would be destroyed before the main thread runs the static destructors.
+template <class T>
+inline T& per_thread() {
+  ForkBound<T>* seen = current_of_thread<T>;
+  if (seen == nullptr || seen->is_inherited()) seen = renew_for_thread<T>();
+  return seen->value;
 }
 
 // Never reused, unlike the system's thread ids.

@@ -56,7 +56,8 @@ bool records_an_event(const ncclCollConfig_t* config) {
 
 void observe_call(NcclHook& hook, const Request& request, ncclComm_t handle,
                   cudaStream_t stream_handle, const ncclCollConfig_t* config = nullptr) {
-  const Route* route = thread_work().known_route(handle, stream_handle);
+  ThreadWork& work = thread_work();
+  const Route* route = work.known_route(handle, stream_handle);
   if (route == nullptr) route = search_route(hook, handle, stream_handle);
   if (route == nullptr) return;
   const auto& comm = route->comm;
@@ -78,9 +79,9 @@ void observe_call(NcclHook& hook, const Request& request, ncclComm_t handle,
   if (is_captured) {
     graphs::capture_call(hook, *stream, call, comm);  // C7
   } else if (comm) {
-    thread_work().call(hook, call, comm, stream);
+    work.call(hook, call, comm, stream);
   } else {
-    hook.write(call);
+    hook.write_call(call);
   }
 }
 

@@ -11,11 +11,11 @@
 #include <cstdlib>
 #include <exception>
 #include <iterator>
-#include <mutex>
 #include <string>
 #include <system_error>
 
 #include "runtime/record/labels.hpp"
+#include "runtime/record/light_mutex.hpp"
 #include "runtime/record/recorder_exit.hpp"
 #include "runtime/record/tick_clock.hpp"
 #include "traces/environment.hpp"
@@ -41,7 +41,7 @@ struct State {
   std::atomic<bool> is_active = false;
   std::atomic<TapeWriter*> writer = nullptr;
 
-  std::mutex mutex;  // guards the rest, and the writer's use
+  LightMutex mutex;  // guards the rest, and the writer's use
   Catalog catalog;
   TickClock<> clock;
   ThreadId thread_count = 0;
@@ -115,15 +115,17 @@ std::size_t segment_bytes() {
   return bytes != 0 ? std::min(bytes, TapeWriter::kSegmentBytes) : TapeWriter::kSegmentBytes;
 }
 
-TapeWriter& writer_locked() {
+[[gnu::noinline]] TapeWriter& begin_tape_locked() {
   State& self = state();
-  if (self.writer == nullptr) {
-    self.writer =
-        new TapeWriter(self.folder, describe_this_process(), self.catalog, segment_bytes());
-    tape_owner = getpid();
-    watch_for_exit();
-  }
+  self.writer = new TapeWriter(self.folder, describe_this_process(), self.catalog, segment_bytes());
+  tape_owner = getpid();
+  watch_for_exit();
   return *self.writer;
+}
+
+TapeWriter& writer_locked() {
+  TapeWriter* writer = state().writer;
+  return writer != nullptr ? *writer : begin_tape_locked();
 }
 
 ThreadId thread_id_locked() {
@@ -151,6 +153,24 @@ void label_locked(SpanBegin& span) {
   }
 }
 
+// `make_body` runs under the lock.
+template <class Make>
+EventIndex append_made(std::atomic<std::uint64_t>* count, const Make& make_body) {
+  State& self = state();
+  if (!self.is_active || this_thread.holds_lock) return kNotWritten;
+  const Lock lock;
+  if (count != nullptr) count->store(count->load() + 1, std::memory_order_release);
+  try {
+    if (!self.is_active) return kNotWritten;
+    return writer_locked().append({thread_id_locked(), self.clock.now_us(), make_body()});
+  } catch (const std::system_error& error) {
+    stop_locked(error.what(), true);
+  } catch (const std::exception& error) {
+    stop_locked(error.what());
+  }
+  return kNotWritten;
+}
+
 // A child of vfork shares our memory, but not our tape.
 bool owns_live_tape() { return tape_owner == getpid() && has_tape() && is_active(); }
 
@@ -170,19 +190,15 @@ bool is_in_span() noexcept { return this_thread.is_in_span; }
 std::optional<EventIndex> append(EventBody&& body, std::atomic<std::uint64_t>* count) noexcept {
   if (std::holds_alternative<SpanBegin>(body)) this_thread.is_in_span = true;
   if (std::holds_alternative<SpanEnd>(body)) this_thread.is_in_span = false;
-  if (!is_active() || this_thread.holds_lock) return std::nullopt;
-  const Lock lock;
-  if (count != nullptr) count->store(count->load() + 1, std::memory_order_release);
-  try {
-    if (!is_active()) return std::nullopt;
+  const EventIndex index = append_made(count, [&]() -> EventBody&& {
     if (auto* span = std::get_if<SpanBegin>(&body)) label_locked(*span);
-    return writer_locked().append({thread_id_locked(), state().clock.now_us(), std::move(body)});
-  } catch (const std::system_error& error) {
-    stop_locked(error.what(), true);
-  } catch (const std::exception& error) {
-    stop_locked(error.what());
-  }
-  return std::nullopt;
+    return std::move(body);
+  });
+  return index != kNotWritten ? std::optional(index) : std::nullopt;
+}
+
+EventIndex append_call(const Call& call, std::atomic<std::uint64_t>* count) noexcept {
+  return append_made(count, [&]() -> const Call& { return call; });
 }
 
 std::uint32_t intern_any(Definition definition) noexcept {

@@ -28,6 +28,10 @@ bool has_tape() noexcept;
 std::optional<EventIndex> append(EventBody&& body,
                                  std::atomic<std::uint64_t>* count = nullptr) noexcept;
 
+// The same for a call, more quickly: an optional would come back through memory, and stall.
+inline constexpr EventIndex kNotWritten = ~EventIndex{};
+EventIndex append_call(const Call& call, std::atomic<std::uint64_t>* count) noexcept;
+
 // Definitions cost no tape until an event cites them, and stay valid in a forked child.
 // 0 when not recording.
 std::uint32_t intern_any(Definition definition) noexcept;

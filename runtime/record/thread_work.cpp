@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "runtime/record/lifetimes.hpp"
 #include "runtime/record/own_calls.hpp"
 
 namespace ranktape::hooks {
@@ -27,8 +26,6 @@ bool is_settled(const Route& route) {
 }
 
 }  // namespace
-
-ThreadWork& thread_work() { return per_thread<ThreadWork>(); }
 
 const Route* ThreadWork::known_route(ncclComm* handle, cudaStream_t stream_handle) const {
   if (!in_progress_.empty()) return nullptr;
@@ -63,7 +60,7 @@ void ThreadWork::end_group(Hook& hook, bool launches) {
 void ThreadWork::call(Hook& hook, const Call& call, const std::shared_ptr<Communicator>& comm,
                       const std::shared_ptr<Stream>& stream) {
   if (comm->is_unwatched.load()) {
-    hook.write(call);
+    hook.write_call(call);
     return;
   }
   auto& launches = batch_.launches;
@@ -74,7 +71,8 @@ void ThreadWork::call(Hook& hook, const Call& call, const std::shared_ptr<Commun
     launch = launches.insert(launch, {.comm = comm, .stream = stream, .aborts = aborts});
   }
   if (!is_in_group()) finish_on_return(hook);
-  if (const auto index = hook.write(call)) launch->calls.push_back(*index);
+  const EventIndex index = hook.write_call(call);
+  if (index != recorder::kNotWritten) launch->calls.push_back(index);
 }
 
 void ThreadWork::create(Hook& hook, std::vector<Creation> creations) {

@@ -8,6 +8,7 @@
 
 #include "runtime/record/communicators.hpp"
 #include "runtime/record/completion.hpp"
+#include "runtime/record/lifetimes.hpp"
 
 namespace ranktape::hooks {
 
@@ -59,7 +60,7 @@ class ThreadWork {
   std::size_t routes_kept_ = 0;
 };
 
-ThreadWork& thread_work();
+inline ThreadWork& thread_work() { return per_thread<ThreadWork>(); }
 
 // The communicator behind a handle that the job has passed, with all that was waiting for it to be
 // ready done. Null if the handle is null, or if its creation was not seen.

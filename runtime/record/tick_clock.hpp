@@ -36,10 +36,12 @@ class TickClock {
     const std::uint64_t since = ticks - ticks_;
     if (since >= kWindowTicks) return read_anew(ticks) / 1000;
     if (!is_trusted_) return Source::nanoseconds() / 1000;
-    return (nanoseconds_ + static_cast<std::int64_t>(static_cast<double>(since) * rate_)) / 1000;
+    return whole_us_ + ((fraction_us_ + since * tick_us_) >> kFractionBits);
   }
 
  private:
+  static constexpr unsigned kFractionBits = 32;
+
   [[gnu::noinline]] std::uint64_t read_anew(std::uint64_t ticks) {
     constexpr double kTolerance = 0.002;
     const std::uint64_t nanoseconds = Source::nanoseconds();
@@ -49,6 +51,9 @@ class TickClock {
     is_trusted_ = !was_interrupted && std::abs(rate - rate_) < kTolerance * rate;
     rate_ = rate;
     ticks_ = ticks;
+    whole_us_ = nanoseconds / 1000;
+    fraction_us_ = (nanoseconds % 1000 << kFractionBits) / 1000;
+    if (is_trusted_) tick_us_ = static_cast<std::uint64_t>(rate * (1ULL << kFractionBits) / 1000);
     return nanoseconds_ = nanoseconds;
   }
 
@@ -56,6 +61,10 @@ class TickClock {
   std::uint64_t nanoseconds_ = 0;
   double rate_ = 0;  // nanoseconds a tick
   bool is_trusted_ = false;
+  // The same in fixed point, which is quicker.
+  std::uint64_t whole_us_ = 0;
+  std::uint64_t fraction_us_ = 0;
+  std::uint64_t tick_us_ = 0;
 };
 
 }  // namespace ranktape::recorder
