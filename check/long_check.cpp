@@ -13,7 +13,7 @@ namespace {
 
 // A race can span a cut, so an epoch is checked after the one before it, or after this many calls.
 constexpr std::uint64_t kContextCalls = 16;
-constexpr std::uint64_t kAnchorsInOnePart = 5;
+constexpr std::uint64_t kAnchorsInOnePart = 6;
 constexpr std::size_t kSuspectsMax = 8;
 // Of the moments at which replicas parted or met again: local SGD has them without end.
 constexpr std::size_t kFirstTurns = 4;
@@ -57,7 +57,7 @@ class Selection {
   std::uint64_t events() const { return events_; }
 
  private:
-  std::uint64_t cost_of(std::size_t epoch) const { return attempt_->epochs[epoch].events; }
+  std::uint64_t cost_of(std::size_t epoch) const { return attempt_->epochs[epoch].events_held; }
   void take(std::size_t epoch) {
     if (!kept_[epoch]) events_ += cost_of(epoch);
     kept_[epoch] = true;

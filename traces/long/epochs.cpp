@@ -32,6 +32,10 @@ class Ledger {
     attempt_.lacks_first_epoch |= files.abridged.has_value();
     const std::vector<Piece>& pieces = survey.pieces;
     places_.resize(pieces.size());
+    const Piece end{.begin = survey.events,
+                    .calls_before = survey.calls,
+                    .completions_before = survey.completions,
+                    .open_samples = survey.open_samples};
     std::size_t place = 0;
     for (std::size_t at = 0; at < pieces.size(); ++at) {
       const Piece& piece = pieces[at];
@@ -41,7 +45,13 @@ class Ledger {
         ++line.tapes;
         line.balance += piece.balance;
       }
-      line.events += (at + 1 < pieces.size() ? pieces[at + 1].begin : survey.events) - piece.begin;
+      const Piece& next = at + 1 < pieces.size() ? pieces[at + 1] : end;
+      line.events += next.begin - piece.begin;
+      line.events_held += next.begin - piece.begin + (next.open_samples - piece.open_samples);
+      if (survey.completions > 0) {
+        line.events_held += (next.calls_before - piece.calls_before) -
+                            (next.completions_before - piece.completions_before);
+      }
       line.conduct.exact += hash_mix(files.id, piece.conduct.exact);
       line.conduct.form += hash_mix(files.id, piece.conduct.form);
       line.conduct.discord += piece.conduct.discord;
@@ -71,6 +81,7 @@ class Ledger {
       }
       Epoch& epoch = epochs.back();
       epoch.events += line.events;
+      epoch.events_held += line.events_held;
       epoch.conduct = {hash_mix(epoch.conduct.exact, line.conduct.exact),
                        hash_mix(epoch.conduct.form, line.conduct.form),
                        epoch.conduct.discord + line.conduct.discord};
@@ -80,7 +91,7 @@ class Ledger {
         if ((shares[model] += shares_[place][model]) != 0) epoch.differing |= 1U << model;
       }
     }
-    if (attempt_.lacks_first_epoch) epochs.front().events = 0;
+    if (attempt_.lacks_first_epoch) epochs.front().events = epochs.front().events_held = 0;
     return std::move(attempt_);
   }
 
@@ -90,6 +101,7 @@ class Ledger {
     std::uint64_t tapes = 0;
     std::uint64_t balance = 0;
     std::uint64_t events = 0;
+    std::uint64_t events_held = 0;
     Conduct conduct;
     std::uint8_t sampled = 0;
   };

@@ -16,7 +16,9 @@ namespace ranktape {
 struct Epoch {
   std::uint64_t cut = 0;     // at which it begins
   std::uint64_t events = 0;  // on all tapes
-  Conduct conduct;           // of all tapes
+  // The same, once it is cut out: a late completion or fingerprint goes with what it is about.
+  std::uint64_t events_held = 0;
+  Conduct conduct;  // of all tapes
   // A bit for each model, by its number modulo 8.
   std::uint8_t sampled = 0;
   std::uint8_t differing = 0;

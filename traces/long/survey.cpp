@@ -146,7 +146,8 @@ class Surveyor {
     const std::uint64_t number = ticks_ / ruler_.stride;
     next_cut_ = (number + 1) * ruler_.stride;
     survey_.pieces.back().conduct = std::exchange(sums_.conduct, {});
-    survey_.pieces.push_back({number, index, sums_.balance, {}, sums_.calls});
+    survey_.pieces.push_back(
+        {number, index, sums_.balance, {}, sums_.calls, sums_.completions, survey_.open_samples});
     is_over_ = survey_.has_too_many_pieces = survey_.pieces.size() > pieces_max_;
   }
 
@@ -246,6 +247,7 @@ class Surveyor {
   }
 
   void take_sample(std::uint32_t number, EventIndex index) {
+    ++survey_.open_samples;
     const auto [entry, is_new] = questions_.try_emplace(number);
     std::optional<SampleShare>& question = entry->second;
     if (is_new) {
@@ -260,6 +262,7 @@ class Surveyor {
   }
 
   void take_answer(const Shape& shape) {
+    --survey_.open_samples;
     cursor_->skip_targets(std::exchange(targets_passed_, 0));
     const EventIndex target = cursor_->take_target(shape.operand);
     // Answers mostly come in the order of the questions.

@@ -36,6 +36,8 @@ struct Piece {
   std::uint64_t balance = 0;
   Conduct conduct;
   std::uint64_t calls_before = 0;
+  std::uint64_t completions_before = 0;
+  std::int64_t open_samples = 0;  // whose fingerprints are noted after the cut
 };
 
 // A model's parameters, as fingerprinted. Over all tapes, these add up to 0 if the replicas agree.
@@ -53,6 +55,7 @@ struct TapeSurvey {
   EventIndex events = 0;
   std::uint64_t calls = 0;
   std::uint64_t completions = 0;
+  std::int64_t open_samples = 0;
   bool has_too_many_pieces = false;
 };
 
