@@ -109,26 +109,37 @@ TapeWriter::TapeWriter(std::string folder, Process process, const Catalog& catal
 }
 
 EventIndex TapeWriter::append(const Event& event) {
-  if (segment_->size() - opening_bytes_ >= segment_bytes_) open_segment();
+  make_room();
   const auto write = [&]<class Body>(const Body& body) {
     if constexpr (IsShort<Body>) {
-      for_each_ref(body, [&](auto ref) {
-        if (ref) define(ref.id);
-      });
-      const auto since_us = static_cast<std::int64_t>(event.time_us - previous_us_);
-      segment_->append(ShortEvent(event.thread, since_us, body).bytes());
-      previous_us_ = event.time_us;
+      write_short(event.thread, event.time_us, body);
     } else {
       write_event(event, false);
     }
   };
-  if (const Call* call = event.as<Call>()) {  // spared two jumps through tables
-    write(*call);
-  } else {
-    std::visit(write, event.body);
-    update_standing(event);
-  }
+  std::visit(write, event.body);
+  update_standing(event);
   return event_count_++;
+}
+
+EventIndex TapeWriter::append_call(ThreadId thread, std::uint64_t time_us, const Call& call) {
+  make_room();
+  write_short(thread, time_us, call);
+  return event_count_++;
+}
+
+void TapeWriter::make_room() {
+  if (segment_->size() - opening_bytes_ >= segment_bytes_) open_segment();
+}
+
+template <class Body>
+void TapeWriter::write_short(ThreadId thread, std::uint64_t time_us, const Body& body) {
+  for_each_ref(body, [&](auto ref) {
+    if (ref) define(ref.id);
+  });
+  const auto since_us = static_cast<std::int64_t>(time_us - previous_us_);
+  segment_->append(ShortEvent(thread, since_us, body).bytes());
+  previous_us_ = time_us;
 }
 
 void TapeWriter::set_last_word(std::uint8_t code) noexcept {

@@ -30,6 +30,7 @@ class TapeWriter {
 
   // When this returns, the event survives the death of the process.
   EventIndex append(const Event& event);
+  EventIndex append_call(ThreadId thread, std::uint64_t time_us, const Call& call);  // more quickly
 
   // Async-signal-safe, unless it interrupts `append`'s change of segment.
   void set_last_word(std::uint8_t code) noexcept;
@@ -37,7 +38,10 @@ class TapeWriter {
   std::uint64_t id() const { return id_; }
 
  private:
+  void make_room();
   void open_segment();
+  template <class Body>
+  void write_short(ThreadId thread, std::uint64_t time_us, const Body& body);
   void write_event(const Event& event, bool is_restated);
   void define(std::uint32_t id);
   void update_standing(const Event& event);

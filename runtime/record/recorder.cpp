@@ -153,16 +153,17 @@ void label_locked(SpanBegin& span) {
   }
 }
 
-// `make_body` runs under the lock.
-template <class Make>
-EventIndex append_made(std::atomic<std::uint64_t>* count, const Make& make_body) {
+// `write(writer, thread, time_us)` runs under the lock.
+template <class Write>
+EventIndex append_by(std::atomic<std::uint64_t>* count, const Write& write) {
   State& self = state();
   if (!self.is_active || this_thread.holds_lock) return kNotWritten;
   const Lock lock;
   if (count != nullptr) count->store(count->load() + 1, std::memory_order_release);
   try {
     if (!self.is_active) return kNotWritten;
-    return writer_locked().append({thread_id_locked(), self.clock.now_us(), make_body()});
+    TapeWriter& writer = writer_locked();  // first, so that no event is older than its tape
+    return write(writer, thread_id_locked(), self.clock.now_us());
   } catch (const std::system_error& error) {
     stop_locked(error.what(), true);
   } catch (const std::exception& error) {
@@ -190,15 +191,18 @@ bool is_in_span() noexcept { return this_thread.is_in_span; }
 std::optional<EventIndex> append(EventBody&& body, std::atomic<std::uint64_t>* count) noexcept {
   if (std::holds_alternative<SpanBegin>(body)) this_thread.is_in_span = true;
   if (std::holds_alternative<SpanEnd>(body)) this_thread.is_in_span = false;
-  const EventIndex index = append_made(count, [&]() -> EventBody&& {
-    if (auto* span = std::get_if<SpanBegin>(&body)) label_locked(*span);
-    return std::move(body);
-  });
+  const EventIndex index =
+      append_by(count, [&](TapeWriter& writer, ThreadId thread, std::uint64_t time_us) {
+        if (auto* span = std::get_if<SpanBegin>(&body)) label_locked(*span);
+        return writer.append({thread, time_us, std::move(body)});
+      });
   return index != kNotWritten ? std::optional(index) : std::nullopt;
 }
 
 EventIndex append_call(const Call& call, std::atomic<std::uint64_t>* count) noexcept {
-  return append_made(count, [&]() -> const Call& { return call; });
+  return append_by(count, [&](TapeWriter& writer, ThreadId thread, std::uint64_t time_us) {
+    return writer.append_call(thread, time_us, call);
+  });
 }
 
 std::uint32_t intern_any(Definition definition) noexcept {
