@@ -19,6 +19,11 @@ ranktape_preload(ranktape_record EXPORTS exports.map
 target_compile_options(ranktape_record PRIVATE -idirafter${BACKTRACE_INCLUDE_DIR})
 # It is always loaded at start-up, so its thread-local data needs no call into the loader.
 target_compile_options(ranktape_record PRIVATE -ftls-model=initial-exec)
+# An NCCL call passes through a dozen short functions of these files.
+set_source_files_properties(
+  hook.cpp native_caller.cpp nccl_call_hooks.cpp own_calls.cpp provider.cpp recorder.cpp streams.cpp
+  thread_work.cpp
+  PROPERTIES COMPILE_OPTIONS $<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:-flto=auto>)
 
 if(RANKTAPE_TESTS)
   add_subdirectory(testing)
