@@ -192,8 +192,9 @@ class LongCheck::Run {
     for (const Novelty& each : novelties) all.add(each.epoch);
     // Where single epochs are that large, parts would repeat most of their work as context.
     const std::uint64_t anchors = finals_[number].events();
-    const std::uint64_t roomy =
-        std::min({kAnchorsInOnePart * anchors, budget_.one_pass, budget_.most});
+    const std::uint64_t share =
+        std::min(budget_.one_pass, budget_.most) / source_.attempts().size();
+    const std::uint64_t roomy = std::min(kAnchorsInOnePart * anchors, share);
     if (all.events() <= std::max({budget_.part, 2 * anchors, roomy})) {
       finals_[number] = std::move(all);
       for (const Novelty& each : novelties) unproven_.push_back(each.key);
