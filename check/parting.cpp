@@ -329,10 +329,24 @@ class Parting {
       finding_.notes.push_back(
           fmt::format("in each earlier round, {} came next: {} left that pattern",
                       name_at(*sides_[side], parted_), name_ranks(strays)));
+      advise_on_skipped_call(*sides_[side], *period);
       // Where the majority and the pattern point at different ranks, neither is proof.
       finding_.culprits =
           finding_.culprits.empty() || finding_.culprits == strays ? strays : Ranks{};
     }
+  }
+
+  // A call that has followed every single pass lies within the loop over batches, not after it.
+  void advise_on_skipped_call(const Side& steady, std::size_t period) {
+    const Span* call = steady.at(parted_);
+    if (call == nullptr || call->forwards != steady.at(parted_ - period)->forwards + 1 ||
+        finding_.help.size() != 1 || finding_.help.front().text != kSameBatches ||
+        purpose_of(evidence_.catalog, call->stack) != Purpose::none) {
+      return;
+    }
+    finding_.help = {
+        {fmt::format("make the {} on every rank in every step, even on one that has nothing to add",
+                     name_at(steady, parted_))}};
   }
 
   // One line with other arguments. A change may be right for all ranks, so this blames nobody.

@@ -9,6 +9,7 @@ AFTERWARDS = {
     "constant_loss": ("unmatched-call", [2], "reached none of the model's parameters"),
     "window_differs": ("unmatched-call", [0], "rank 0 ran forward pass #4 under no_sync"),
     "metric_on_one_rank": ("unmatched-call", [0], "out of step from collective #6 on"),
+    "metric_skipped_in_one_step": ("collective-mismatch", [1], "on every rank in every step"),
     "extra_batch_beside_uneven_windows": ("unmatched-call", [0], "the same number of batches"),
     "barrier_beside_an_unused_head": ("collective-mismatch", [1], "a barrier needs every rank"),
     "expert_idle_on_one_rank": ("unused-parameters", [2], "layers.1.bias got no gradient"),

@@ -67,6 +67,14 @@ def metric_on_one_rank(rank):
         reduce(1)
 
 
+def metric_skipped_in_one_step(rank):
+    model = DDP(nn.Linear(4, 2).to(DEVICE))
+    for step in range(6):
+        model(batch()).sum().backward()  # fault
+        if (rank, step) != (1, 4):
+            reduce(1)
+
+
 def extra_batch_beside_uneven_windows(rank):
     model = DDP(nn.Linear(4, 2).to(DEVICE))
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
