@@ -10,3 +10,4 @@ ranktape_test(jobs_test SOURCES detection_test.cpp files_test.cpp regressions_te
 
 ranktape_test(long_test SOURCES long_test.cpp USES job_generators replay)
 ranktape_test(damage_test SOURCES damage_test.cpp USES job_generators)
+ranktape_test(wide_test SOURCES wide_test.cpp USES job_generators)

@@ -5,7 +5,8 @@ set -euo pipefail
 cd "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/.."
 
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(env -u OMP_NUM_THREADS nproc)}
-threaded_tests=(coordinator_test exploration_test progress_test record_hooks_test survival_test)
+threaded_tests=(coordinator_test exploration_test progress_test record_hooks_test survival_test
+  wide_test)
 
 # Without halting, a report from a child that the test then kills would fail nothing.
 export TSAN_OPTIONS=halt_on_error=1:die_after_fork=0${TSAN_OPTIONS:+:$TSAN_OPTIONS}
