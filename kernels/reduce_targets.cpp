@@ -98,12 +98,12 @@ template <Operator kOp, class T>
 HWY_INLINE hn::Vec<Bytes> apply_to_float8s(hn::Vec<Bytes> a, hn::Vec<Bytes> b) {
   constexpr bool kIsE4m3 = std::is_same_v<T, Float8E4m3>;
   constexpr int kDropped = kIsE4m3 ? 7 : 8;
-  const auto widen = [](hn::Vec<Shorts> pairs) HWY_ATTR {
+  const auto widen = [=](hn::Vec<Shorts> pairs) HWY_ATTR {
     const auto placed =
         hn::ShiftRight<8 - kDropped>(hn::BitCast(hn::RebindToSigned<Shorts>(), pairs));
     return hn::And(hn::BitCast(Shorts(), placed), hn::Set(Shorts(), 0x8000 | 0x7f << kDropped));
   };
-  const auto magnitude_of = [](hn::Vec<Shorts> halves) HWY_ATTR {
+  const auto magnitude_of = [=](hn::Vec<Shorts> halves) HWY_ATTR {
     return hn::ShiftRight<kDropped>(rounded<kDropped>(hn::And(halves, hn::Set(Shorts(), 0x7fff))));
   };
   const auto left = hn::BitCast(Shorts(), a);
