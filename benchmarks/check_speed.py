@@ -37,7 +37,7 @@ def cost_of(*command: object) -> Cost:
 
 def show(what: str, calls: int, cost: Cost) -> None:
     print(
-        f"{what:44} {calls / cost.cpu / 1e6:7.2f} M calls/CPU-s {cost.cpu:7.2f} CPU-s "
+        f"{what:46} {calls / cost.cpu / 1e6:7.2f} M calls/CPU-s {cost.cpu:7.2f} CPU-s "
         f"{cost.wall:7.2f} s {cost.peak_mib:6.0f} MiB",
         flush=True,
     )
@@ -63,7 +63,7 @@ def measure_replay(ranktape: str, client: str, ranks: int, calls: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder, "trace")
         generate(ranktape, trace, ranks, calls, "--seed", JOBS["DDP"], "--client", client)
-        for scheduler in "random", "pct":
+        for scheduler in "random", "pct", "stragglers":
             replay = [ranktape, "replay", trace, "--scheduler", scheduler, "--schedules"]
             one, more = cost_of(*replay, 1), cost_of(*replay, 1 + SCHEDULES)
             added = Cost(more.cpu - one.cpu, more.wall - one.wall, more.peak_mib)
@@ -78,7 +78,7 @@ def main() -> None:
             measure_check(ranktape, name, *map(int, size.split("x")))
     if not sizes:
         for client in "native", "pytorch":
-            for ranks, calls in (8, 10_000), (80, 1000):
+            for ranks, calls in (8, 10_000), (80, 1000), (800, 100):
                 measure_replay(ranktape, client, ranks, calls)
 
 

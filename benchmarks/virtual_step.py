@@ -4,7 +4,7 @@ usage: virtual_step.py RANKTAPE [ROUNDS [WORKLOAD...]]
 
 All jobs stay up and take turns in a random order, so that a busy machine slows them alike. The
 figures are medians over the rounds. A launcher is stopped between its job's turns, so that it
-coordinates, seals and checks at that job's cost alone; half of its CPU time is counted to each rank.
+coordinates, seals and checks at that job's cost alone; half of its CPU time counts to each rank.
 """
 
 import contextlib
