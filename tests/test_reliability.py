@@ -274,6 +274,16 @@ def test_a_dead_rank_frees_the_others(running, events, check):
     assert [(each["code"], each["culprits"]) for each in findings] == [("rank-killed", [rank])]
 
 
+@pytest.mark.parametrize(("seconds", "status", "output"), [(0.5, 0, "done\n"), (600, 3, "")])
+def test_a_rank_that_outlasts_the_command_is_not_blamed(
+    ranktape, job_python, check, seconds, status, output
+):
+    job = Path(__file__).parent / "programs" / "lingering_rank.py"
+    run = ranktape("sim", "--gpus", 2, "-o", "trace", "--", job_python, job, seconds)
+    assert (run.status, run.stdout, run.survivors) == (status, output, []), str(run)
+    assert check(run.folder / "trace")["findings"] == []
+
+
 def test_a_recorded_job_outlives_its_launcher(record, check):
     launcher = "$(ls trace/launcher-* | cut -d- -f3)"
     # The shell stays until the job's output ends, as a batch script would.

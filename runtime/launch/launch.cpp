@@ -151,7 +151,26 @@ class Launch {
     if (has_met_limit() && !stop_reason_ && !interrupted_at_) {
       stop(StopReason::simulator_limit, virtual_watch_->limit()->detail);
     }
+    if (is_virtual() && !has_stopped_job_ && !options_.injection) await_last_ranks();
     if (is_virtual() || interrupted_at_) end_job();
+  }
+
+  // A command may succeed without waiting for the ranks that it started, as Lightning's does. They
+  // cannot outlive their GPUs, and one that we end must not be taken for killed.
+  void await_last_ranks() {
+    const std::optional<JobEnd> end = job_->poll();
+    if (!trace_ || !end || end->status != 0 || end->signal != 0) return;
+    const Clock::time_point deadline = Clock::now() + kTrainingGrace;
+    while (!interrupted_at_) {
+      trace_->watch_writers();
+      if (trace_->running_writers().empty()) return;
+      if (Clock::now() > deadline) {
+        say("the command has ended, so the ranks that it left running are ended too");
+        trace_->sight_before_stop();
+        return note(JobStop{StopReason::interrupted, "the end of its command"});
+      }
+      if (const auto signal = signals_.next(kTick)) take_signal(*signal);
+    }
   }
 
   void take_signal(SignalQueue::Signal signal) {
